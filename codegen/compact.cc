@@ -4,23 +4,12 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include "codegen/schedule/dependences.h"
+#include "runtime/printer.h"
 
 namespace meshloom {
 namespace {
-
-// Equal for identical kernels, and seldom for others.
-std::string Fingerprint(const Kernel& kernel) {
-  std::string key = absl::StrCat(kernel.name, kernel.parameters.size());
-  if (const auto* tiles = std::get_if<TileKernel>(&kernel.body)) {
-    for (const TileProgram& section : tiles->sections) {
-      absl::StrAppend(&key, ":", section.values.size(), ":", absl::StrJoin(section.dims, ","));
-    }
-  }
-  return key;
-}
 
 class Compactor {
  public:
@@ -69,7 +58,7 @@ class Compactor {
   // Each launch comes with a kernel of its own.
   void KeepKernel(int& number) {
     Kernel& kernel = program_.kernels[number];
-    std::vector<int>& similar = by_fingerprint_[Fingerprint(kernel)];
+    std::vector<int>& similar = by_text_[Print(kernel)];
     const auto same = std::ranges::find_if(similar, [&](int kept) {
       return kernels_[kept].parameters == kernel.parameters && kernels_[kept].body == kernel.body;
     });
@@ -86,7 +75,7 @@ class Compactor {
   std::vector<BufferId> buffer_numbers_;
   std::vector<Buffer> buffers_;
   std::vector<Kernel> kernels_;
-  absl::flat_hash_map<std::string, std::vector<int>> by_fingerprint_;
+  absl::flat_hash_map<std::string, std::vector<int>> by_text_;
 };
 
 }  // namespace

@@ -59,6 +59,11 @@ int64_t DevicesToTry(const HostExpr& offset) {
 bool MayOverlap(const View& a, const View& b) {
   if (a.buffer != b.buffer || a.element_count() == 0 || b.element_count() == 0) return false;
   if (a.offset.DependsOnCounters() || b.offset.DependsOnCounters()) return true;
+  if (const auto a_start = a.offset.AsConstant(), b_start = b.offset.AsConstant();
+      a_start && b_start &&
+      (*a_start + ByteExtent(a) <= *b_start || *b_start + ByteExtent(b) <= *a_start)) {
+    return false;
+  }
   const Footprint first(a);
   const Footprint second(b);
   const int64_t devices = std::max(DevicesToTry(a.offset), DevicesToTry(b.offset));

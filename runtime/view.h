@@ -26,4 +26,7 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
+// From a view's first byte to just past its last; zero if it is empty.
+int64_t ByteExtent(const View& view);
+
 }  // namespace meshloom

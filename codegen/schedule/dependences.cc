@@ -10,11 +10,21 @@
 namespace meshloom {
 namespace {
 
+// A write that finds more accesses than this in a buffer's history waits for them all and stands in
+// for them from then on, which keeps the search linear.
+constexpr size_t kLongestHistory = 256;
+
 // The accesses to a buffer since it was last written whole.
 struct History {
   std::vector<std::pair<int, View>> reads;
   std::vector<std::pair<int, View>> writes;
+
+  bool is_full() const { return reads.size() + writes.size() > kLongestHistory; }
 };
+
+View WholeOf(BufferId buffer, const HostProgram& program) {
+  return {buffer, ElementType::kU8, 0, {program.buffers[buffer].bytes}, {1}};
+}
 
 bool HasOpaqueEffects(const Step& step) {
   bool opaque = false;
@@ -54,8 +64,7 @@ std::vector<ViewAccess> AccessesOf(const Step& step, const HostProgram& program)
     });
   });
   for (const auto& [buffer, writes] : written) {
-    accesses.push_back(
-        {{buffer, ElementType::kU8, 0, {program.buffers[buffer].bytes}, {1}}, writes});
+    accesses.push_back({WholeOf(buffer, program), writes});
   }
   return accesses;
 }
@@ -66,9 +75,10 @@ std::vector<std::vector<int>> Predecessors(const Block& block, const HostProgram
   int last_opaque = -1;
   for (int i = 0; i < block.size(); ++i) {
     std::vector<int>& found = predecessors[i];
-    const std::vector<ViewAccess> accesses = AccessesOf(block[i], program);
-    for (const auto& [view, writes] : accesses) {
+    std::vector<ViewAccess> accesses = AccessesOf(block[i], program);
+    for (auto& [view, writes] : accesses) {
       const History& history = histories[view.buffer];
+      if (writes && history.is_full()) view = WholeOf(view.buffer, program);
       for (const auto* earlier : {&history.writes, &history.reads}) {
         for (const auto& [step, touched] : *earlier) {
           if (MayOverlap(view, touched)) found.push_back(step);

@@ -15,7 +15,8 @@ struct ViewAccess {
 std::vector<ViewAccess> AccessesOf(const Step& step, const HostProgram& program);
 
 // For each step, the earlier ones that must finish first: one of the two writes memory that the
-// other touches. Some that follow by transitivity are left out.
+// other touches. Some that follow by transitivity are left out, and a buffer that is written in
+// hundreds of pieces adds some that are not needed.
 std::vector<std::vector<int>> Predecessors(const Block& block, const HostProgram& program);
 
 void ForEachMutableView(Step& step, absl::Span<const Kernel> kernels,

@@ -14,11 +14,13 @@ constexpr int64_t kGone = std::numeric_limits<int64_t>::min() / 2;
 
 MemoryOutlook::MemoryOutlook(const StepGraph& graph)
     : graph_(graph),
+      new_bytes_(graph.nodes.size()),
       leaves_(std::bit_ceil(graph.nodes.size())),
       peaks_(2 * leaves_, kGone),
       added_(2 * leaves_) {
   for (const StepGraph::Temporary& temporary : graph.temporaries) {
     users_left_.push_back(temporary.users);
+    for (const int user : temporary.users) new_bytes_[user] += temporary.bytes;
   }
   const std::vector<int64_t> live = LiveBytes(graph);
   for (size_t i = 0; i < live.size(); ++i)
@@ -26,15 +28,6 @@ MemoryOutlook::MemoryOutlook(const StepGraph& graph)
   for (int node = leaves_ - 1; node > 0; --node) {
     peaks_[node] = std::max(peaks_[2 * node], peaks_[2 * node + 1]);
   }
-}
-
-int64_t MemoryOutlook::NewBytes(int step) const {
-  int64_t bytes = 0;
-  for (const int number : graph_.nodes[step].temporaries) {
-    const StepGraph::Temporary& temporary = graph_.temporaries[number];
-    if (users_left_[number].size() == temporary.users.size()) bytes += temporary.bytes;
-  }
-  return bytes;
 }
 
 // A temporary that the step begins is alive from now on, and one whose last user it was going to
@@ -78,9 +71,13 @@ std::vector<int> MemoryOutlook::Take(int step) {
   for (const Change& change : ChangesOf(step)) Apply(change, 1, 0, leaves_);
   std::vector<int> ended;
   for (const int number : graph_.nodes[step].temporaries) {
-    std::erase(users_left_[number], step);
-    if (users_left_[number].empty() && !graph_.temporaries[number].is_result)
-      ended.push_back(number);
+    const StepGraph::Temporary& temporary = graph_.temporaries[number];
+    std::vector<int>& left = users_left_[number];
+    if (left.size() == temporary.users.size()) {
+      for (const int user : left) new_bytes_[user] -= temporary.bytes;
+    }
+    left.erase(std::ranges::lower_bound(left, step));
+    if (left.empty() && !temporary.is_result) ended.push_back(number);
   }
   return ended;
 }

@@ -16,7 +16,7 @@ class MemoryOutlook {
 
   int64_t peak() const { return peaks_[1]; }
   // What `step` would allocate if it ran now, and the peak that the steps after it would then see.
-  int64_t NewBytes(int step) const;
+  int64_t NewBytes(int step) const { return new_bytes_[step]; }
   int64_t PeakAfter(int step);
 
   // Runs `step`, and returns the temporaries that it was the last to use.
@@ -34,6 +34,7 @@ class MemoryOutlook {
 
   const StepGraph& graph_;
   std::vector<std::vector<int>> users_left_;  // By temporary.
+  std::vector<int64_t> new_bytes_;            // By step.
   // A segment tree over the steps: the largest value below each node, and what was added to all.
   int leaves_;
   std::vector<int64_t> peaks_;

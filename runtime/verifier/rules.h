@@ -39,7 +39,4 @@ constexpr bool InRange(int64_t index, int64_t size) { return index >= 0 && index
 // `status`, quoting the step if it is an error.
 absl::Status AtStep(const Step& step, const HostProgram& program, const absl::Status& status);
 
-// From a view's first byte to just past its last; zero if it is empty.
-int64_t ByteExtent(const View& view);
-
 }  // namespace meshloom::host_rules

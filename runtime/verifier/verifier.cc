@@ -36,15 +36,6 @@ absl::Status AtStep(const Step& step, const HostProgram& program, const absl::St
                        StepText(step, program), source.empty() ? "" : "\n  from ", source);
 }
 
-int64_t ByteExtent(const View& view) {
-  int64_t elements = 1;
-  for (size_t d = 0; d < view.dims.size(); ++d) {
-    if (view.dims[d] == 0) return 0;
-    elements = CappedSum(elements, CappedProduct(view.dims[d] - 1, view.strides[d]));
-  }
-  return elements * ByteWidth(view.type);
-}
-
 }  // namespace host_rules
 
 absl::Status Verify(const HostProgram& program, Remarks& warnings) {

@@ -242,9 +242,9 @@ std::optional<Region> RegionBefore(const Instruction& collective, const Cut& cut
   Region region{{{Kind::kInput, collective.operand(0), cut}}};
   for (int64_t i = 0; i < region.nodes.size() && i < kMaxNodes; ++i) {
     const Node node = region.nodes[i];
-    const bool feeds_dot = std::ranges::any_of(
-        node.op->users(), [](const Instruction* user) { return user->is(Opcode::kDot); });
-    if (!node.cut || feeds_dot || node.op->users().size() != 1 || node.op->is_root()) continue;
+    const auto& users = node.op->users();
+    if (!node.cut || users.size() != 1 || users[0]->is(Opcode::kDot) || node.op->is_root())
+      continue;
     std::vector<std::optional<Cut>> cuts;
     if (node.op->is(Opcode::kDot) && is_free(*node.op)) {
       const DotIndex index = FindIndex(*node.op, kResult, node.cut->dim);

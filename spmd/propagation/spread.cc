@@ -22,13 +22,16 @@ int Urgency(const OpForm& form) {
 class Spreader {
  public:
   Spreader(FlowGraph& graph, Splits& splits)
-      : graph_(graph), splits_(splits), queued_(graph.nodes.size()) {}
+      : graph_(graph), splits_(splits), queued_(graph.nodes.size()) {
+    for (const FlowGraph::Value& value : graph.values) unheard_.push_back(value.consumers);
+  }
 
   void Run() {
-    for (const FlowGraph::Node& node : graph_.nodes) {
+    for (int id = 0; id < graph_.nodes.size(); ++id) {
+      const FlowGraph::Node& node = graph_.nodes[id];
       if (!splits_[node.split].mesh->devices.empty() ||
           splits_.FormOf(node.split).global_slot >= 0) {
-        QueueNeighbours(node);
+        QueueNeighbours(id);
       }
     }
     while (!queue_.empty()) {
@@ -38,7 +41,7 @@ class Spreader {
       FlowGraph::Node& node = graph_.nodes[id];
       const SplitId before = node.split;
       Listen(node);
-      if (node.split != before) QueueNeighbours(node);
+      if (node.split != before) QueueNeighbours(id);
     }
   }
 
@@ -49,11 +52,13 @@ class Spreader {
     queue_.emplace(Urgency(splits_.FormOf(graph_.nodes[id].split)), id);
   }
 
-  void QueueNeighbours(const FlowGraph::Node& node) {
-    for (size_t slot = 0; slot < node.values.size(); ++slot) {
+  void QueueNeighbours(int id) {
+    const FlowGraph::Node& node = graph_.nodes[id];
+    for (int slot = 0; slot < node.values.size(); ++slot) {
       if (node.values[slot] == FlowGraph::kFree) continue;
       const FlowGraph::Value& value = graph_.values[node.values[slot]];
       if (slot < node.uses.size()) {
+        unheard_[node.values[slot]].push_back({id, slot});
         Queue(value.producer.node);
       } else {
         for (const Port& consumer : value.consumers) Queue(consumer.node);
@@ -81,7 +86,9 @@ class Spreader {
       if (slot < node.uses.size()) {
         Hear(node, slot, value.producer, kForwardAllowed);
       } else {
-        for (const Port& consumer : value.consumers) Hear(node, slot, consumer, kBackwardAllowed);
+        for (const Port& consumer : std::exchange(unheard_[node.values[slot]], {})) {
+          Hear(node, slot, consumer, kBackwardAllowed);
+        }
       }
     }
   }
@@ -90,6 +97,7 @@ class Spreader {
   Splits& splits_;
   std::priority_queue<std::pair<int, int>, std::vector<std::pair<int, int>>, std::greater<>> queue_;
   std::vector<bool> queued_;
+  std::vector<std::vector<Port>> unheard_;  // By value: the consumers with news for its producer.
   std::vector<std::pair<int64_t, int>> slots_;
 };
 
