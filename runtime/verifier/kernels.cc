@@ -49,7 +49,7 @@ absl::Status CheckCompute(Opcode opcode, ElementType type, const Types& operands
     default:
       const bool logical = opcode == Opcode::kAnd || opcode == Opcode::kOr ||
                            opcode == Opcode::kXor || opcode == Opcode::kNot;
-      return Require(operands[0] == type && last == type && (type != kPred || logical) &&
+      return Require(operands == Types(operands.size(), type) && (type != kPred || logical) &&
                          (Info(opcode).types >> static_cast<int>(type) & 1) != 0,
                      "the op does not take or give these types");
   }
@@ -277,9 +277,9 @@ class KernelChecker {
       MESHLOOM_ASSIGN(const Types types, TypesOf(reduction.inputs, section.values));
       MESHLOOM_ASSIGN(const Types identities, TypesOf(reduction.identities, section.values));
       const auto is_fixed = [&](ValueId id) { return varying[id] == 0; };
-      MESHLOOM_TRY(Require(!types.empty() && types == identities &&
+      MESHLOOM_TRY(Require(!types.empty() && (reduction.ordered() || types == identities) &&
                                std::ranges::all_of(reduction.identities, is_fixed),
-                           "a reduction needs an unvarying identity of each input's type"));
+                           "a reduction's identities must be unvarying, and of its inputs' types"));
       MESHLOOM_TRY(CheckCombiner(reduction.combiner, types));
     }
     return absl::OkStatus();

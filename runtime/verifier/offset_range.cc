@@ -65,22 +65,23 @@ Range RangeOf(const HostExpr& expr, absl::Span<const LoopScope> loops) {
 }
 
 // Ranges miss that two operands move together, as in i - i % 4; trying every point does not.
-bool EveryPointWithin(const HostExpr& expr, int64_t highest, int64_t device_count,
-                      absl::Span<const LoopScope> loops) {
+std::optional<Range> RangeOfEveryPoint(const HostExpr& expr, int64_t device_count,
+                                       absl::Span<const LoopScope> loops) {
   Dims sizes = {expr.DependsOnDevice() ? device_count : 1};
   Dims counters;
   for (const LoopScope& loop : loops) {
     sizes.push_back(std::clamp<int64_t>(loop.trips.value_or(kUnknownTrips), 1, kUnknownTrips));
     counters.resize(std::max<size_t>(counters.size(), loop.counter + 1));
   }
-  if (CappedProduct(sizes) > kMaxPointsTried) return false;
+  if (CappedProduct(sizes) > kMaxPointsTried) return std::nullopt;
+  Range range = {INT64_MAX, INT64_MIN};
   Dims point(sizes.size());
   do {
     for (size_t i = 0; i < loops.size(); ++i) counters[loops[i].counter] = point[i + 1];
-    const int64_t value = expr.Evaluate(point[0], counters);
-    if (value < 0 || value > highest) return false;
+    const Wide value = expr.Evaluate(point[0], counters);
+    range = {std::min(range.low, value), std::max(range.high, value)};
   } while (NextIndex(point, sizes));
-  return true;
+  return range;
 }
 
 }  // namespace
@@ -93,11 +94,19 @@ bool IsWellFormed(const HostExpr& expr, int64_t device_count, absl::Span<const L
          IsWellFormed(expr.operand(1), device_count, loops);
 }
 
+std::pair<int64_t, int64_t> Extremes(const HostExpr& expr, int64_t device_count,
+                                     absl::Span<const LoopScope> loops) {
+  const Range range = RangeOfEveryPoint(expr, device_count, loops).value_or(RangeOf(expr, loops));
+  return {range.low, range.high};
+}
+
 bool StaysWithin(const HostExpr& expr, int64_t highest, int64_t device_count,
                  absl::Span<const LoopScope> loops) {
   const Range range = RangeOf(expr, loops);
   if (range.low >= 0 && range.high <= highest) return true;
-  return expr.DependsOnCounters() && EveryPointWithin(expr, highest, device_count, loops);
+  if (!expr.DependsOnCounters()) return false;
+  const auto [low, high] = Extremes(expr, device_count, loops);
+  return low >= 0 && high <= highest;
 }
 
 }  // namespace meshloom::host_rules

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -13,6 +14,7 @@
 
 #include "runtime/overlap.h"
 #include "runtime/printer.h"
+#include "runtime/verifier/offset_range.h"
 #include "runtime/verifier/rules.h"
 
 namespace meshloom::host_rules {
@@ -29,6 +31,7 @@ struct LoggedAccess {
   bool writes;
   const View* view;
   const Step* step;
+  std::shared_ptr<const std::vector<LoopScope>> loops;  // Around the step.
 };
 
 // Disjoint and in increasing order; each leaves its end out.
@@ -109,6 +112,11 @@ class OrderChecker {
       MESHLOOM_TRY(Check(loop.condition));
       return ReadBack(step);
     };
+    const auto outer_loops = loops_;
+    std::vector<LoopScope> loops = *loops_;
+    loops.push_back({loop.counter, loop.trips});
+    loops_ = std::make_shared<const std::vector<LoopScope>>(std::move(loops));
+
     MESHLOOM_TRY(decide());
     const Unordered without_trips = unordered_;
     const size_t records = undo_.size();
@@ -119,6 +127,7 @@ class OrderChecker {
       MESHLOOM_TRY(decide());
     }
     repeating_ = was_repeating;
+    loops_ = outer_loops;
     if (!loop.trips) {
       Merge(unordered_, without_trips);
       ForgetRecordsAfter(records);
@@ -161,12 +170,26 @@ class OrderChecker {
             .high = low + (offset ? ByteExtent(view) : buffer.bytes),
             .writes = access != Access::kRead,
             .view = &view,
-            .step = &step};
+            .step = &step,
+            .loops = loops_};
+  }
+
+  std::pair<int64_t, int64_t> BytesReached(const LoggedAccess& access) const {
+    const View& view = *access.view;
+    if (view.offset.AsConstant()) return {access.low, access.high};
+    const auto [first, last] = Extremes(view.offset, program_.device_count, *access.loops);
+    return {BaseOf(view) + first, BaseOf(view) + last + ByteExtent(view)};
   }
 
   bool Conflict(const LoggedAccess& a, const LoggedAccess& b) const {
     if (a.space != b.space || a.low >= b.high || b.low >= a.high || !(a.writes || b.writes)) {
       return false;
+    }
+    // Temporaries that borrow a result's buffer share it, and each keeps to its own part.
+    if (a.view->offset.DependsOnCounters() || b.view->offset.DependsOnCounters()) {
+      const auto [a_low, a_high] = BytesReached(a);
+      const auto [b_low, b_high] = BytesReached(b);
+      return a_low < b_high && b_low < a_high;
     }
     if (a.view->buffer == b.view->buffer) return MayOverlap(*a.view, *b.view);
     View rebased = *b.view;
@@ -211,6 +234,7 @@ class OrderChecker {
   Unordered unordered_;
   std::vector<std::optional<Mark>> events_;
   std::vector<std::pair<int, std::optional<Mark>>> undo_;  // Each record's event, as it was before.
+  std::shared_ptr<const std::vector<LoopScope>> loops_ = std::make_shared<std::vector<LoopScope>>();
   bool repeating_ = false;
 };
 

@@ -227,7 +227,18 @@ TEST(HostVerifier, Lifetimes) {
 
 TEST(HostVerifier, StreamOrder) {
   const Step receive = Swap(Floats(kX, {4}), Floats(kReused, {4}));
+  // A transfer fills the last third of a buffer while a loop fills a third on each trip.
+  const auto fill_thirds = [](Ring& r, int64_t trips) {
+    r.buffers[kReused].bytes = 48;
+    Block steps = AfterCompute(Swap(Floats(kX, {4}), Floats(kReused, {4}, 32)));
+    const Step fill = Negate(Floats(kX, {4}), Floats(kReused, {4}, HostExpr::Counter(0) * 16));
+    steps.insert(steps.end(), {Compute(Loop{.trips = trips, .body = {fill}}),
+                               Communicate(Record{1}), Compute(Wait{1})});
+    r.Reuse(steps);
+  };
   ExpectFaults({
+      {"", [&](Ring& r) { fill_thirds(r, 2); }},
+      {"no event orders the write", [&](Ring& r) { fill_thirds(r, 3); }},
       {"no event orders the read", [](Ring& r) { r.Drop(Ring::kAwaitFill); }},
       {"no event orders the read", [](Ring& r) { r.Drop(Ring::kAwaitSwap); }},
       {"no event orders",
