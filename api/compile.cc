@@ -76,8 +76,10 @@ absl::StatusOr<CompiledProgram> Publish(Program program, double compile_seconds,
   if (!code.ok() && !absl::IsUnavailable(code)) return code;
   if (!code.ok()) notices.push_back(absl::StrCat("the program has no cubins: ", code.message()));
   for (const Remark& remark : program.remarks) {
-    if (remark.kind != Remark::Kind::kWarning) continue;
-    notices.push_back(absl::StrCat(PlaceOf(remark), ": warning: ", remark.message));
+    const bool warns = remark.kind == Remark::Kind::kWarning;
+    if (!warns && remark.kind != Remark::Kind::kNote) continue;
+    notices.push_back(
+        absl::StrCat(PlaceOf(remark), warns ? ": warning: " : ": note: ", remark.message));
   }
   std::vector<ArrayInfo> arguments = Describe(program.host.signature.arguments);
   std::vector<ArrayInfo> results = Describe(program.host.signature.results);

@@ -72,6 +72,8 @@ Primitive LibraryPrimitive(Opcode opcode) {
       return Map<T>([](T x) { return std::asin(x); });
     case kAsinh:
       return Map<T>([](T x) { return std::asinh(x); });
+    case kAtan:
+      return Map<T>([](T x) { return std::atan(x); });
     case kAtanh:
       return Map<T>([](T x) { return std::atanh(x); });
     case kCbrt:
@@ -92,6 +94,8 @@ Primitive LibraryPrimitive(Opcode opcode) {
       return Map<T>([](T x) { return std::nearbyint(x); });
     case kAtan2:
       return Map<T, T>([](T a, T b) { return std::atan2(a, b); });
+    case kFma:
+      return Map<T, T, T>([](T a, T b, T c) { return std::fma(a, b, c); });
     case kPower:
       return Map<T, T>([](T a, T b) { return std::pow(a, b); });
     case kRemainder:
@@ -112,12 +116,16 @@ Primitive DoublePrimitive(Opcode opcode) {
       return Map<T>([](T x) { return std::erf(x); });
     case kExp:
       return Map<T>([](T x) { return std::exp(x); });
+    case kExp2:
+      return Map<T>([](T x) { return std::exp2(x); });
     case kExpm1:
       return Map<T>([](T x) { return std::expm1(x); });
     case kLog:
       return Map<T>([](T x) { return std::log(x); });
     case kLog1p:
       return Map<T>([](T x) { return std::log1p(x); });
+    case kLog2:
+      return Map<T>([](T x) { return std::log2(x); });
     case kNegate:
       return Map<T>([](T x) { return -x; });
     case kRsqrt:

@@ -6,6 +6,7 @@
 #include "driver/plan_search.h"
 #include "ir/evaluator.h"
 #include "ir/printer.h"
+#include "ir/queries.h"
 
 namespace meshloom {
 namespace {
@@ -92,12 +93,15 @@ class Judge {
 Tolerances::Tolerances(const Module& module, const CompileOptions& options,
                        std::optional<double> relative, std::optional<double> absolute) {
   if (relative || absolute) given_ = {relative.value_or(0), absolute.value_or(0)};
-  // TF32 has the precision of f16.
-  if (options.allow_tf32) coarsest_ = DefaultTolerance(ElementType::kF16);
   for (const Computation* computation : module.PostOrder()) {
     for (const Instruction* instruction : computation->PostOrder()) {
       const ElementType type = instruction->type();
       if (IsFloat(type) && !IsFloat8(type)) coarsest_ = Looser(coarsest_, DefaultTolerance(type));
+      // TF32 has the precision of f16.
+      const DotPrecision* precision = PrecisionOf(*instruction);
+      if (precision != nullptr && precision->AllowsTf32(options.allow_tf32)) {
+        coarsest_ = Looser(coarsest_, DefaultTolerance(ElementType::kF16));
+      }
     }
   }
 }
@@ -136,7 +140,8 @@ absl::StatusOr<Verdict> CheckProgram(const Program& program, BackendKind backend
   Verdict verdict;
   // Poisoning each fresh buffer makes the streams take turns, so shuffling gets runs of its own.
   for (int attempt = 0; attempt <= kShuffledRuns; ++attempt) {
-    RunOptions run = {.executor = {.load = options.load}, .check_copies = true};
+    RunOptions run = {.executor = {.load = options.load, .custom_calls = options.custom_calls},
+                      .check_copies = true};
     run.executor.poison = attempt == 0 ? Poison::kEveryBuffer : Poison::kOnce;
     if (attempt > 0) run.executor.load.shuffle_seed = options.seed * kShuffledRuns + attempt;
     MESHLOOM_ASSIGN(verdict, judge.Assess(Run(program, backend, arguments, run)));

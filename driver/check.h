@@ -9,6 +9,7 @@
 
 #include "driver/run.h"
 #include "ir/compare.h"
+#include "runtime/custom_call.h"
 
 namespace meshloom {
 
@@ -41,6 +42,7 @@ Verdict CompareResults(absl::Span<const Literal> actual,
 struct CheckOptions {
   uint64_t seed = 0;
   LoadOptions load;
+  CallHandlers custom_calls;
   Passes pipeline;  // The one that compiled the program, if Compile did not.
 };
 

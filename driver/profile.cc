@@ -33,14 +33,16 @@ double PeakFlops(const Target& target, ElementType type, bool allow_tf32) {
 }
 
 // The shortest time that the target's peak rates allow for one call.
-double FloorSeconds(const Program& program, const Work& work, int64_t sent_bytes) {
+double FloorSeconds(const Program& program, const Step& step, const Work& work,
+                    int64_t sent_bytes) {
   const Target& target = program.job.target;
   // A CPU target's rates are those of one core. Devices share the cores, but a step that is running
   // has at least one.
   const double cores = static_cast<double>(target.processors) / program.host.device_count;
   const double share = target.is_cuda() ? 1 : std::max(cores, 1.0);
   if (sent_bytes > 0) return sent_bytes / (share * target.intra_node.bytes_per_second);
-  const double peak = PeakFlops(target, work.operand_type, program.job.options.allow_tf32);
+  const auto* matmul = std::get_if<Matmul>(&step.action);
+  const double peak = PeakFlops(target, work.operand_type, matmul != nullptr && matmul->allow_tf32);
   return std::max(work.flops / peak, work.bytes / target.memory_bytes_per_second) / share;
 }
 
@@ -66,7 +68,7 @@ std::string RowText(const Program& program, const Row& row, double total_seconds
       100 * row.seconds / total_seconds, row.calls,
       work.flops > 0 ? absl::StrFormat("%.1f", work.flops * calls_per_second / 1e9) : "",
       bytes * calls_per_second / 1e9,
-      100 * FloorSeconds(program, work, sent_bytes) * calls_per_second,
+      100 * FloorSeconds(program, step, work, sent_bytes) * calls_per_second,
       StepTitle(step, program.host) + shapes, SourceOp(step));
 }
 

@@ -36,7 +36,7 @@ auto Last(Collective::Combiner /*tag*/) { return Collective::Combiner::kMaximum;
 auto Last(HostExpr::Kind /*tag*/) { return HostExpr::Kind::kMaximum; }
 auto Last(NarrowOp::Mode /*tag*/) { return NarrowOp::Mode::kDecode; }
 auto Last(RaggedDotKernel::Mode /*tag*/) { return RaggedDotKernel::Mode::kContracting; }
-auto Last(Remark::Kind /*tag*/) { return Remark::Kind::kWarning; }
+auto Last(Remark::Kind /*tag*/) { return Remark::Kind::kNote; }
 
 template <typename T>
 concept Struct = std::is_aggregate_v<T>;

@@ -4,6 +4,7 @@
 #include "passes/cse.h"
 #include "passes/dce.h"
 #include "passes/expand/convolution.h"
+#include "passes/expand/cumulative.h"
 #include "passes/expand/reduce_window.h"
 #include "passes/expand/rng.h"
 #include "passes/expand/select_and_scatter.h"
@@ -13,9 +14,11 @@
 #include "passes/fuse.h"
 #include "passes/fuse_library_epilogues.h"
 #include "passes/import/custom_calls.h"
+#include "passes/import/expand_scans.h"
 #include "passes/import/flatten_tuples.h"
 #include "passes/import/inline_calls.h"
 #include "passes/import/normalize_ops.h"
+#include "passes/import/order_effects.h"
 #include "passes/legalize_collectives.h"
 #include "passes/pad_matmuls.h"
 #include "passes/remove_barriers.h"
@@ -24,6 +27,7 @@
 #include "passes/split_concatenates.h"
 #include "passes/split_contractions.h"
 #include "passes/split_reductions.h"
+#include "passes/widen_half_sums.h"
 #include "spmd/collectives/cancel_gathers.h"
 #include "spmd/collectives/combine_collectives.h"
 #include "spmd/collectives/form_reduce_scatters.h"
@@ -45,9 +49,12 @@ Passes ImportStage() {
   return {
       // First, so that a callback in a function that is called often is reported once.
       {"import-custom-calls", ImportCustomCalls},
+      // Before the passes that add instructions, while these are still in the text's order.
+      {"order-effects", OrderEffects},
       {"normalize-ops", NormalizeOps},
       {"inline-calls", InlineCalls},
-      // Last, because the others leave tuples and tokens behind.
+      {"expand-scans", ExpandScans},
+      // Last, because the others leave nested tuples behind.
       {"flatten-tuples", FlattenTuples},
   };
 }
@@ -63,9 +70,12 @@ Passes SimplifyStage() {
 Passes ExpandStage() {
   return {
       {"expand-convolution", ExpandConvolutions},
+      {"expand-cumulative-inits", ExpandCumulativeInits},
       {"expand-reduce-window", ExpandReduceWindows},
       {"expand-select-and-scatter", ExpandSelectAndScatters},
       {"expand-rng", ExpandRngBitGenerators},
+      // After those, which make sums.
+      {"widen-half-sums", WidenHalfSums},
       // Before partitioning, so that it is the fp8 arrays that get resharded.
       {"fold-fp8-scales", FoldFp8Scales},
   };

@@ -77,6 +77,7 @@ template Attrs::Attrs(RngAttrs);
 template Attrs::Attrs(CollectiveAttrs);
 template Attrs::Attrs(PermuteAttrs);
 template Attrs::Attrs(TupleIndexAttrs);
+template Attrs::Attrs(ScanAttrs);
 template Attrs::Attrs(WhileAttrs);
 template Attrs::Attrs(FusionAttrs);
 template Attrs::Attrs(CustomCallAttrs);
@@ -101,6 +102,11 @@ size_t Attrs::Hash() const {
 
 bool Attrs::operator==(const Attrs& other) const {
   return variant_ == other.variant_ || *variant_ == *other.variant_;
+}
+
+Dims MemoryOrder(absl::Span<const Dims> layouts, size_t array, int64_t rank) {
+  if (layouts.empty() || layouts[array].empty()) return Sequence(0, rank);
+  return {layouts[array].rbegin(), layouts[array].rend()};
 }
 
 Dims RaggedDotAttrs::RowDims(int64_t lhs_rank) const {

@@ -12,6 +12,7 @@
 
 #include "ir/device_groups.h"
 #include "ir/dims.h"
+#include "ir/dot_precision.h"
 #include "ir/literal.h"
 
 namespace meshloom {
@@ -51,8 +52,11 @@ struct DeviceValueAttrs {
 };
 
 enum class Comparison : uint8_t { kEq, kNe, kLt, kLe, kGt, kGe };
-// HLO's other comparison types follow from the element type.
-enum class FloatOrder : uint8_t { kPartial, kTotal };
+enum class FloatOrder : uint8_t {
+  kPartial,  // IEEE 754's.
+  kTotal,    // -NaN, -inf, ..., -0, +0, ..., +inf, +NaN.
+  kWeak,     // NumPy's for sorting: the zeros are equal, and so are all NaNs, above +inf.
+};
 
 struct CompareAttrs {
   Comparison direction = Comparison::kEq;
@@ -190,18 +194,20 @@ struct ScatterAttrs {
 };
 
 // The result's dimensions are the batch ones, then the free ones of the left operand, then those
-// of the right. Precision hints are read and dropped: f32 always means f32.
+// of the right.
 struct DotAttrs {
   Dims lhs_batch;
   Dims lhs_contracting;
   Dims rhs_batch;
   Dims rhs_contracting;
+  DotPrecision precision;
 
   static void Fields(auto& self, auto&& visit) {
     visit("lhs_batch_dims", self.lhs_batch);
     visit("lhs_contracting_dims", self.lhs_contracting);
     visit("rhs_batch_dims", self.rhs_batch);
     visit("rhs_contracting_dims", self.rhs_contracting);
+    DotPrecision::Fields(self.precision, visit);
   }
   bool operator==(const DotAttrs&) const = default;
 };
@@ -242,17 +248,20 @@ struct ConvolutionAttrs {
   ConvolutionLabels labels;
   int64_t feature_group_count = 1;
   int64_t batch_group_count = 1;
+  DotPrecision precision;
 
   static void Fields(auto& self, auto&& visit) {
     visit("window", self.window);
     visit("dim_labels", self.labels);
     visit("feature_group_count", self.feature_group_count);
     visit("batch_group_count", self.batch_group_count);
+    DotPrecision::Fields(self.precision, visit);
   }
   bool operator==(const ConvolutionAttrs&) const = default;
 };
 
-// Operands are as for reduce: arrays, then an identity for each.
+// Operands are arrays and, until the expand stage, perhaps an initial value for each. The combiner
+// takes what has accumulated first, in either direction.
 struct CumulativeAttrs {
   int64_t dimension = 0;
   bool reverse = false;
@@ -343,6 +352,23 @@ struct RingDescriptor {
   bool operator==(const RingDescriptor&) const = default;
 };
 
+// Operands are inputs and then carries. The function takes a slice of each input and the carries,
+// and gives a slice of each output and the next carries.
+struct ScanAttrs {
+  Dims dimensions;  // Exactly one.
+  int64_t carries = 0;
+  bool reverse = false;
+  bool associative = false;
+
+  static void Fields(auto& self, auto&& visit) {
+    visit("dimensions", self.dimensions);
+    visit("num_carries", self.carries);
+    visit("is_reverse", self.reverse);
+    visit("is_associative", self.associative);
+  }
+  bool operator==(const ScanAttrs&) const = default;
+};
+
 struct WhileAttrs {
   std::optional<RingDescriptor> ring;
 
@@ -360,18 +386,30 @@ struct FusionAttrs {
   bool operator==(const FusionAttrs&) const = default;
 };
 
+// Each list is empty, or has an entry for each array among the operands or in the result.
 struct CustomCallAttrs {
+  static constexpr int64_t kNoAlias = -1;
+
   std::string target;
   bool has_side_effect = false;
   std::string backend_config;
+  std::vector<Dims> operand_layouts;  // Minor to major, or empty for row-major.
+  std::vector<Dims> result_layouts;
+  Dims aliased_operands;  // For each result, the operand that it overwrites.
 
   static void Fields(auto& self, auto&& visit) {
     visit("custom_call_target", self.target);
     visit("custom_call_has_side_effect", self.has_side_effect);
     visit("backend_config", self.backend_config);
+    visit("operand_layouts", self.operand_layouts);
+    visit("result_layouts", self.result_layouts);
+    visit("aliased_operands", self.aliased_operands);
   }
   bool operator==(const CustomCallAttrs&) const = default;
 };
+
+// The dimensions of array number `array`, major to minor, by one of those lists of layouts.
+Dims MemoryOrder(absl::Span<const Dims> layouts, size_t array, int64_t rank);
 
 // Of to-local and to-global, the edges of a `shard_map`. The instruction's sharding is that of
 // the global side; the local side's shape is divided by those of its axes that are named here.
@@ -387,7 +425,7 @@ using Attributes =
                  ReducePrecisionAttrs, DimensionsAttrs, SliceAttrs, DynamicSliceAttrs, PadAttrs,
                  WindowAttrs, GatherAttrs, ScatterAttrs, DotAttrs, RaggedDotAttrs, ConvolutionAttrs,
                  CumulativeAttrs, SortAttrs, TopKAttrs, RngAttrs, CollectiveAttrs, PermuteAttrs,
-                 TupleIndexAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs>;
+                 TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs>;
 
 // Immutable attributes behind a pointer. Instructions stay small, and the variant's special
 // members are compiled once, in attributes.cc, and not in every file that makes an instruction.

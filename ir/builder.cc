@@ -51,9 +51,13 @@ void Builder::SetCause(std::string cause, std::string axes) {
   origin_ = std::make_shared<const Origin>(std::move(origin));
 }
 
-Instruction* Builder::Fail(absl::string_view message, const Shape& shape) {
-  status_.Update(Locate(origin_, InternalError("built an invalid ", message)));
+Instruction* Builder::Refuse(const absl::Status& error, const Shape& shape) {
+  status_.Update(error);
   return computation_->Add(Opcode::kUninitialized, shape, {});
+}
+
+Instruction* Builder::Fail(absl::string_view message, const Shape& shape) {
+  return Refuse(Locate(origin_, InternalError("built an invalid ", message)), shape);
 }
 
 bool Builder::HasDim(const Instruction& x, int64_t dim) {

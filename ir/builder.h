@@ -21,6 +21,8 @@ class Builder {
 
   Computation& computation() const { return *computation_; }
   const absl::Status& status() const { return status_; }
+  // Makes `error` the status, for a fault in what was to be built from. Returns a placeholder.
+  Instruction* Refuse(const absl::Status& error, const Shape& shape);
   const OriginPtr& origin() const { return origin_; }
   void set_origin(OriginPtr origin) { origin_ = std::move(origin); }
   // Says why the collectives built from now on exist, and along which mesh axes.

@@ -99,9 +99,7 @@ int64_t ShardingRule::Add(Factor::Kind kind, int64_t size) {
 }
 
 std::optional<Opcode> MonoidOf(const Instruction& op) {
-  if (!op.shape.is_array()) return std::nullopt;
-  const std::optional<Opcode> opcode = CombinerOpcode(*op.called[0]);
-  return opcode && IdentityOf(*opcode, op.type()) ? opcode : std::nullopt;
+  return IdentityOf(*op.called[0]) ? CombinerOpcode(*op.called[0]) : std::nullopt;
 }
 
 ShardingRule RuleOf(const Instruction& op) {
@@ -112,8 +110,8 @@ ShardingRule RuleOf(const Instruction& op) {
 ShardingRule WholeFactors(const Instruction& op) {
   ShardingRule rule;
   auto add_leaves = [](const Shape& shape, std::vector<Dims>& arrays) {
-    if (!shape.is_tuple()) return void(arrays.emplace_back(shape.rank(), kWhole));
-    for (const Shape& leaf : shape.Leaves()) arrays.emplace_back(leaf.rank(), kWhole);
+    if (shape.is_array()) return void(arrays.emplace_back(shape.rank(), kWhole));
+    for (const Shape& leaf : shape.Arrays()) arrays.emplace_back(leaf.rank(), kWhole);
   };
   for (const Instruction* operand : op.operands()) add_leaves(operand->shape, rule.operands);
   add_leaves(op.shape, rule.results);

@@ -107,6 +107,7 @@ constexpr OpInfo kOps[] = {
     Transcendental(kAcosh, "acosh"),
     Transcendental(kAsin, "asin"),
     Transcendental(kAsinh, "asinh"),
+    Transcendental(kAtan, "atan"),
     Transcendental(kAtanh, "atanh"),
     Transcendental(kCbrt, "cbrt"),
     Elementwise(kCeil, "ceil", 1, kFloats),
@@ -117,11 +118,13 @@ constexpr OpInfo kOps[] = {
     Transcendental(kCosh, "cosh"),
     Transcendental(kErf, "erf"),
     Transcendental(kExp, "exponential"),
+    Transcendental(kExp2, "exp2"),
     Transcendental(kExpm1, "exponential-minus-one"),
     Elementwise(kFloor, "floor", 1, kFloats),
     Elementwise(kIsFinite, "is-finite", 1, kFloats, rules::Predicate),
     Transcendental(kLog, "log"),
     Transcendental(kLog1p, "log-plus-one"),
+    Transcendental(kLog2, "log2"),
     Transcendental(kLogistic, "logistic"),
     Elementwise(kNegate, "negate", 1, kNumbers),
     Elementwise(kNot, "not", 1, kBits),
@@ -156,6 +159,7 @@ constexpr OpInfo kOps[] = {
     Elementwise(kSubtract, "subtract", 2, kNumbers),
     Elementwise(kXor, "xor", 2, kBits).Is(kCommutative),
     Elementwise(kClamp, "clamp", 3, kArrays, rules::Clamp),
+    Elementwise(kFma, "fma", 3, kFloats),
     Elementwise(kSelect, "select", 3, kArrays, rules::Select),
 
     Op(kBitcastConvert, "bitcast-convert", 1, rules::BitcastConvert).On(kNumbers)
@@ -207,12 +211,15 @@ constexpr OpInfo kOps[] = {
     Structural(kCall, "call", kVariadic, rules::Call).Is(kControlFlow).Calls("to_apply"),
     Structural(kConditional, "conditional", kVariadic, rules::Conditional)
         .Is(kControlFlow).CallsList("branch_computations"),
-    Structural(kCustomCall, "custom-call", kVariadic, rules::Declared)
+    Structural(kCustomCall, "custom-call", kVariadic, rules::CustomCall)
         .With<CustomCallAttrs>().CallsList("called_computations"),
     Structural(kFusion, "fusion", kVariadic, rules::Call).With<FusionAttrs>().Calls("calls"),
     Structural(kGetTupleElement, "get-tuple-element", 1, rules::GetTupleElement)
         .With<TupleIndexAttrs>(),
+    Op(kMap, "map", kVariadic, rules::Map).Is(kControlFlow).With<DimensionsAttrs>()
+        .Calls("to_apply"),
     Structural(kOptimizationBarrier, "opt-barrier", 1, rules::Elementwise),
+    Op(kScan, "scan", kVariadic, rules::Scan).Is(kControlFlow).With<ScanAttrs>().Calls("to_apply"),
     Structural(kTuple, "tuple", kVariadic, rules::Tuple),
     Structural(kWhile, "while", 1, rules::While)
         .Is(kControlFlow).With<WhileAttrs>().Calls("condition", "body"),

@@ -163,6 +163,37 @@ std::optional<Literal> IdentityOf(Opcode opcode, ElementType type) {
   }
 }
 
+std::optional<Literal> IdentityOf(const Computation& combiner) {
+  const std::optional<Opcode> opcode = CombinerOpcode(combiner);
+  return opcode ? IdentityOf(*opcode, combiner.root()->type()) : std::nullopt;
+}
+
+bool IsIdentityFor(const Computation& combiner, const Instruction& value) {
+  const std::optional<Literal> identity = IdentityOf(combiner);
+  return identity && identity == SplatValue(value);
+}
+
+Rounding RoundingIn(const Instruction& op, int callee) {
+  const bool compares = op.is(Opcode::kSort) || (op.is(Opcode::kSelectAndScatter) && callee == 0);
+  if (compares) return Rounding::kEveryOp;
+  if (!op.is(Opcode::kScatter)) return Rounding::kAtTheEnd;
+  // A scatter accumulates if it just combines old and new. Otherwise it applies a formula.
+  const auto reads_arguments = [](const Instruction* inner) {
+    return inner->is(Opcode::kTuple) ||
+           std::ranges::all_of(inner->operands(), [](const Instruction* operand) {
+             return operand->is(Opcode::kParameter);
+           });
+  };
+  return std::ranges::all_of(op.called[0]->PostOrder(), reads_arguments) ? Rounding::kAtTheEnd
+                                                                         : Rounding::kEveryOp;
+}
+
+const DotPrecision* PrecisionOf(const Instruction& op) {
+  if (op.is(Opcode::kDot)) return &op.as<DotAttrs>().precision;
+  if (op.is(Opcode::kRaggedDot)) return &op.as<RaggedDotAttrs>().dot.precision;
+  return op.is(Opcode::kConvolution) ? &op.as<ConvolutionAttrs>().precision : nullptr;
+}
+
 Instruction* OnlyUser(const Instruction& value) {
   const Instructions& users = value.users();
   if (users.empty() || value.is_root()) return nullptr;
@@ -196,7 +227,7 @@ std::optional<CountedLoop> AsCountedLoop(const Instruction& loop) {
   if (!loop.is(Opcode::kWhile)) return std::nullopt;
   const Instruction& test = *loop.called[0]->root();
   if (!test.is(Opcode::kCompare) || !loop.operand(0)->is(Opcode::kTuple) ||
-      !loop.called[1]->root()->is(Opcode::kTuple)) {
+      !loop.called[1]->root()->is(Opcode::kTuple) || RunsForEffect(*loop.called[0])) {
     return std::nullopt;
   }
   const Comparison direction = test.as<CompareAttrs>().direction;

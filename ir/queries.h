@@ -19,6 +19,21 @@ std::optional<Opcode> CombinerOpcode(const Computation& computation);
 // The value that `opcode` leaves other values unchanged by, if it has one.
 std::optional<Literal> IdentityOf(Opcode opcode, ElementType type);
 
+// The same for a combiner, if it just applies such an op.
+std::optional<Literal> IdentityOf(const Computation& combiner);
+bool IsIdentityFor(const Computation& combiner, const Instruction& value);
+
+// When the floats in a scalar function take on their declared types.
+enum class Rounding : uint8_t {
+  kEveryOp,
+  kAtTheEnd,  // It is the inside of a sum, which may be wider: only a `convert` rounds.
+};
+// Of the computation `op.called[callee]`.
+Rounding RoundingIn(const Instruction& op, int callee);
+
+// Of a dot, ragged dot or convolution; null for any other op.
+const DotPrecision* PrecisionOf(const Instruction& op);
+
 // The one instruction that reads `value`, if there is only one and `value` is not the root.
 Instruction* OnlyUser(const Instruction& value);
 

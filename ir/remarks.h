@@ -11,7 +11,7 @@ namespace meshloom {
 
 // A decision, recorded by the pass that took it.
 struct Remark {
-  enum class Kind : uint8_t { kApplied, kDeclined, kWarning };
+  enum class Kind : uint8_t { kApplied, kDeclined, kWarning, kNote };
 
   Kind kind = Kind::kApplied;
   std::string pass;

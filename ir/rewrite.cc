@@ -1,5 +1,7 @@
 #include "ir/rewrite.h"
 
+#include "ir/queries.h"
+
 namespace meshloom {
 namespace {
 
@@ -17,7 +19,31 @@ absl::StatusOr<bool> RewriteIf(Module& module, absl::FunctionRef<bool(const Inst
   return changed;
 }
 
+bool IsPerElement(const Instruction& op, const Dims& dims) {
+  if (op.is(Opcode::kTuple) || op.is(Opcode::kGetTupleElement)) return true;
+  if (!op.shape.is_array() || (op.dims() != dims && op.shape.element_count() != 1)) return false;
+  if (op.is(Opcode::kParameter)) return op.dims() == dims;
+  if (op.is(Opcode::kConstant)) return SplatValue(op).has_value();
+  if (op.is(Opcode::kBroadcast) || op.is(Opcode::kReshape)) {
+    return op.operand(0)->shape.element_count() == 1;
+  }
+  return Has(op, kElementwise) ||
+         (op.is(Opcode::kBitcastConvert) && op.operand(0)->dims() == op.dims());
+}
+
+const Instruction* FirstNonElementwise(const Computation& function, const Dims& dims) {
+  for (const Instruction* op : function.PostOrder()) {
+    if (!IsPerElement(*op, dims)) return op;
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+absl::Status NotInScalarFunctions(const Instruction& op) {
+  return op.Error(NotSupported(Info(op.opcode()).name, " of ", op.shape.ToString(),
+                               " is not supported in a reduction or comparison function"));
+}
 
 absl::StatusOr<bool> RewriteEach(Module& module, Opcode opcode, RewriteFunction rewrite) {
   return RewriteIf(module, [&](const Instruction& op) { return op.is(opcode); }, rewrite);
@@ -47,21 +73,43 @@ void ReplaceResults(Builder& b, Instruction& op, InstructionSpan results) {
   if (needs_tuple) op.ReplaceWith(b.Tuple(results));
 }
 
-Instruction* ApplyElementwise(Builder& b, const Computation& function, InstructionSpan arguments) {
+Instruction* AsResultOf(const Instruction& op, InstructionSpan arrays, Builder& b) {
+  return op.shape.is_tuple() ? b.Tuple(arrays) : arrays[0];
+}
+
+bool IsElementwiseFunction(const Computation& function, const Dims& dims) {
+  return FirstNonElementwise(function, dims) == nullptr;
+}
+
+Instructions ApplyElementwise(Builder& b, const Computation& function, InstructionSpan arguments) {
   const Dims& dims = arguments[0]->dims();
+  if (const Instruction* op = FirstNonElementwise(function, function.parameters()[0]->dims())) {
+    Instructions placeholders;
+    for (const Shape& leaf : function.root()->shape.Leaves()) {
+      placeholders.push_back(b.Refuse(NotInScalarFunctions(*op), leaf.WithDims(dims)));
+    }
+    return placeholders;
+  }
   Instructions applied(function.id_bound());
   for (const Instruction* op : function.PostOrder()) {
     Instructions operands;
     for (const Instruction* operand : op->operands()) operands.push_back(applied[operand->id()]);
+    Instruction*& value = applied[op->id()];
     if (op->is(Opcode::kParameter)) {
-      applied[op->id()] = arguments[op->as<ParameterAttrs>().number];
-    } else if (operands.empty()) {
-      applied[op->id()] = b.Broadcast(b.computation().AddClone(*op, {}), dims);
+      value = arguments[op->as<ParameterAttrs>().number];
+    } else if (op->is(Opcode::kConstant)) {
+      value = b.Broadcast(b.Constant(*SplatValue(*op)), dims);
+    } else if (op->is(Opcode::kTuple)) {
+      value = b.Tuple(operands);
+    } else if (op->is(Opcode::kGetTupleElement)) {
+      value = b.Element(operands[0], op->as<TupleIndexAttrs>().index);
+    } else if (Has(*op, kMovesData)) {
+      value = operands[0];
     } else {
-      applied[op->id()] = b.Add(op->opcode(), op->shape.WithDims(dims), operands, op->attrs);
+      value = b.Add(op->opcode(), op->shape.WithDims(dims), operands, op->attrs);
     }
   }
-  return applied[function.root()->id()];
+  return ResultsOf(b, applied[function.root()->id()]);
 }
 
 }  // namespace meshloom

@@ -21,7 +21,17 @@ Instructions ResultsOf(Builder& b, Instruction* op);
 // Replaces `op`, whether an array or a flat tuple, by an array for each of its results.
 void ReplaceResults(Builder& b, Instruction& op, InstructionSpan results);
 
-// Applies a computation of elementwise ops on scalars to each element of arrays of one size.
-Instruction* ApplyElementwise(Builder& b, const Computation& function, InstructionSpan arguments);
+// The inverse of ResultsOf: one value of the form of `op`, from an array for each of its results.
+Instruction* AsResultOf(const Instruction& op, InstructionSpan arrays, Builder& b);
+
+// Whether `function` works on arrays of `dims`, and makes each element of its results from the same
+// element of its parameters.
+bool IsElementwiseFunction(const Computation& function, const Dims& dims = {});
+
+// The error for an op that makes a combiner or comparator other than that.
+absl::Status NotInScalarFunctions(const Instruction& op);
+
+// Applies such a function to each element of arrays of one size, which may be any.
+Instructions ApplyElementwise(Builder& b, const Computation& function, InstructionSpan arguments);
 
 }  // namespace meshloom

@@ -59,6 +59,12 @@ std::vector<Shape> Shape::Leaves() const {
   return leaves;
 }
 
+std::vector<Shape> Shape::Arrays() const {
+  std::vector<Shape> arrays = Leaves();
+  std::erase_if(arrays, [](const Shape& leaf) { return leaf.is_token(); });
+  return arrays;
+}
+
 int64_t Shape::leaf_count() const {
   int64_t count = is_tuple() ? 0 : 1;
   for (const Shape& element : elements()) count += element.leaf_count();

@@ -20,6 +20,7 @@ class Shape {
 
   ElementType type() const { return type_; }
   bool is_tuple() const { return type_ == ElementType::kTuple; }
+  bool is_token() const { return type_ == ElementType::kToken; }
   bool is_array() const { return type_ < ElementType::kToken; }
 
   const Dims& dims() const { return dims_; }
@@ -37,6 +38,7 @@ class Shape {
   // The arrays and tokens inside, depth first. An array is its own only leaf.
   std::vector<Shape> Leaves() const;
   int64_t leaf_count() const;
+  std::vector<Shape> Arrays() const;  // The leaves that are not tokens.
 
   std::string ToString() const;  // "f32[2,3]"
   bool operator==(const Shape& other) const;

@@ -55,6 +55,13 @@ absl::Status CheckCopy(absl::Span<const Literal> shards, const ArraySpec& spec, 
   if (actual == expected) return absl::OkStatus();
   const ArrayComparison comparison = CompareArrays(actual, expected, Tolerance{});
   if (!comparison.mismatch) return absl::OkStatus();
+  if (spec.sharding != nullptr && !spec.sharding->manual.empty()) {
+    return BadInput(spec.name, " differs between devices ", original, " and ", copy, " (",
+                    *comparison.mismatch,
+                    "), and the module does not say how their parts make one array. Declare its "
+                    "sharding on the entry's ROOT, such as sharding={devices=[",
+                    shards.size(), "]<=[", shards.size(), "]} for a vector");
+  }
   return absl::DataLossError(absl::StrCat("the copy of ", spec.name, " on device ", copy,
                                           " differs from that on device ", original, ": ",
                                           *comparison.mismatch));
@@ -103,8 +110,8 @@ absl::StatusOr<Literal> AssembleShards(absl::Span<const Literal> shards, const A
                                        bool check_copies) {
   const Shape shard_shape = ShardShape(spec);
   const bool split = shard_shape != spec.shape;
-  // Along manual axes each device has a value of its own, and the first stands for all.
-  check_copies &= spec.sharding == nullptr || spec.sharding->manual.empty();
+  // Nothing says how to join what devices hold along manual axes, so they must always agree.
+  check_copies |= spec.sharding != nullptr && !spec.sharding->manual.empty();
   std::vector<Literal> terms(spec.sharding == nullptr ? 1 : AxesSize(spec.sharding->unreduced));
   if (split) std::generate(terms.begin(), terms.end(), [&] { return Literal(spec.shape); });
 

@@ -73,7 +73,9 @@ uint64_t BitsFromWord(ElementType type, Word word) {
 
 Word ConvertWord(ElementType from, ElementType to, Word word) {
   if (IsFloat(from) == IsFloat(to)) return Narrow(to, word);
-  if (IsFloat(to)) return Narrow(to, AsWord(IntegerToFloat(from, to, word)));
+  // As in XLA, an integer becomes a narrow float by way of f32.
+  if (IsFloat(to))
+    return Narrow(to, Narrow(ComputeType(to), AsWord(IntegerToFloat(from, to, word))));
   if (to == ElementType::kPred) return AsDouble(word) != 0 ? 1 : 0;
   return FloatToInteger(to, AsDouble(word));
 }

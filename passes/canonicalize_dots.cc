@@ -137,9 +137,21 @@ bool ChooseLayouts(Builder& b, Instruction& dot, const HostScalars& host, const 
   return copies.lhs || copies.rhs || !IsIdentityPermutation(major_first);
 }
 
+// Only cuBLASLt has TF32. Anything else multiplies in f32 what has been rounded to it.
+bool RoundOperandsToTf32(Builder& b, Instruction& dot) {
+  if (!PrecisionOf(dot)->info().tf32 || dot.operand(0)->type() != kF32) return false;
+  for (int side : {0, 1}) {
+    dot.SetOperand(side, b.Add(Opcode::kReducePrecision, {dot.operand(side)},
+                               ReducePrecisionAttrs{kTf32ExponentBits, kTf32MantissaBits}));
+  }
+  return true;
+}
+
 bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
                   const Target& target) {
   Instruction* dot = IsWorthALibraryCall(original) ? &original : nullptr;
+  const bool in_cublas = dot != nullptr && target.is_cuda() && dot->type() != kF64;
+  const bool rounded = !in_cublas && RoundOperandsToTf32(b, original);
   if (dot != nullptr &&
       !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type())) {
     dot = WithLibraryTypes(b, original);
@@ -149,16 +161,19 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
                                         : AsReduction(b, original));
   }
   const bool copied = dot != nullptr && ChooseLayouts(b, *dot, host, target);
-  return copied || dot != &original;
+  return rounded || copied || dot != &original;
 }
 
 }  // namespace
 
 absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context) {
   const HostScalars host(module);
-  return RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
-    return Canonicalize(b, dot, host, context.target);
-  });
+  MESHLOOM_ASSIGN(const bool dots,
+                  RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
+                    return Canonicalize(b, dot, host, context.target);
+                  }));
+  MESHLOOM_ASSIGN(const bool ragged, RewriteEach(module, Opcode::kRaggedDot, RoundOperandsToTf32));
+  return dots || ragged;
 }
 
 }  // namespace meshloom

@@ -28,7 +28,7 @@ std::optional<MatmulShape> LibraryShapeOf(const Instruction& dot, const CompileO
       .n = rhs.element_count() / batch / k,
       .operand_type = lhs.type(),
       .result_type = dot.type(),
-      .allow_tf32 = options.allow_tf32,
+      .allow_tf32 = attrs.precision.AllowsTf32(options.allow_tf32),
       .aligned = HasAlignedRows(lhs) && HasAlignedRows(rhs) && HasAlignedRows(dot.shape)};
 }
 

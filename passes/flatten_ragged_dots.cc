@@ -33,9 +33,8 @@ RowGroups FindRowGroups(Builder& b, Instruction* sizes, const RaggedRows& rows) 
   const int64_t groups = sizes->dims().back();
   Instruction* length = b.Index(rows.ragged);
   sizes = b.Clamp(b.Index(0), sizes, length);
-  Instruction* totals =
-      b.Add(Opcode::kCumulative, {sizes, b.Index(0)}, CumulativeAttrs{.dimension = 2},
-            {b.Combiner(Opcode::kAdd, ElementType::kS32)});
+  Instruction* totals = b.Add(Opcode::kCumulative, {sizes}, CumulativeAttrs{.dimension = 2},
+                              {b.Combiner(Opcode::kAdd, ElementType::kS32)});
   Instruction* starts =
       b.Binary(Opcode::kMinimum, b.Binary(Opcode::kSubtract, totals, sizes), length);
   Instruction* ends = b.Binary(Opcode::kMinimum, totals, length);
@@ -100,7 +99,8 @@ Instruction* Flatten(Builder& b, const Instruction& op) {
   const Dims rhs_bound = Concat(dot.rhs_batch, attrs.rhs_group, dot.rhs_contracting);
   const Dims rhs_free = Complement(rhs->shape.rank(), rhs_bound);
 
-  const auto multiply = [&](const RaggedDotAttrs& flat) {
+  const auto multiply = [&](RaggedDotAttrs flat) {
+    flat.dot.precision = dot.precision;
     return b.Add(Opcode::kRaggedDot, Shape::Scalar(op.type()), {lhs, rhs, found.sizes}, flat);
   };
   if (attrs.contracts()) {

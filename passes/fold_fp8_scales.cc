@@ -25,21 +25,42 @@ std::optional<int> ScaleOperand(const Instruction& op) {
   return op.is(Opcode::kMultiply) && is_scale(0) ? std::optional(0) : std::nullopt;
 }
 
+bool KeepsElements(const Instruction& op) {
+  return op.is(Opcode::kReshape) || op.is(Opcode::kTranspose) || op.is(Opcode::kShardingConstraint);
+}
+
+// Folding skips the rounding of `scaled`, which any other reader would see.
+bool OnlyFeedsDots(const Instruction& scaled) {
+  for (std::vector<const Instruction*> pending = {&scaled}; !pending.empty();) {
+    const Instruction& value = *pending.back();
+    pending.pop_back();
+    if (value.is_root()) return false;
+    for (const Instruction* user : value.users()) {
+      if (user->is(Opcode::kDot)) continue;
+      if (!KeepsElements(*user) && !ScaleOperand(*user)) return false;
+      pending.push_back(user);
+    }
+  }
+  return true;
+}
+
 std::optional<ScaledFp8> MatchScaledFp8(Instruction* value) {
   ScaledFp8 match;
+  const Instruction* first_scaled = nullptr;
   while (!IsFloat8(value->type())) {
     const std::optional<int> scale = ScaleOperand(*value);
     if (!IsFloat(value->type())) return std::nullopt;
     if (scale) {
+      first_scaled = value;
       match.scales.emplace_back(value->opcode(), value->operand(*scale)->operand(0));
-    } else if (value->is(Opcode::kReshape) || value->is(Opcode::kTranspose) ||
-               value->is(Opcode::kShardingConstraint)) {
+    } else if (KeepsElements(*value)) {
       match.views.push_back(value);
     } else if (!value->is(Opcode::kConvert) || !IsFloat8(value->operand(0)->type())) {
       return std::nullopt;  // Any other convert may round.
     }
     value = value->operand(scale ? 1 - *scale : 0);
   }
+  if (first_scaled != nullptr && !OnlyFeedsDots(*first_scaled)) return std::nullopt;
   match.source = value;
   return match;
 }

@@ -49,7 +49,7 @@ Instruction* ReduceLocally(Builder& b, const Instruction& reduction, Instruction
   const Computation& combiner = *reduction.called[0];
   const auto part = [&](int64_t i) { return b.Reshape(b.SliceInDim(x, stacked, i, i + 1), dims); };
   Instruction* total = part(0);
-  for (int64_t i = 1; i < devices; ++i) total = ApplyElementwise(b, combiner, {total, part(i)});
+  for (int64_t i = 1; i < devices; ++i) total = ApplyElementwise(b, combiner, {total, part(i)})[0];
   return total;
 }
 
@@ -67,36 +67,53 @@ Instruction* ReduceInUnequalGroups(Builder& b, const Instruction& reduction, Ins
     }
     Instruction* member = b.DeviceValue(members);
     Instruction* part = b.Reshape(b.DynamicSliceInDim(all, 0, member, 1), x->dims());
-    total = rank == 0 ? part
-                      : b.Select(b.Compare(Comparison::kGe, member, b.Index(0)),
-                                 ApplyElementwise(b, *reduction.called[0], {total, part}), total);
+    total = rank == 0
+                ? part
+                : b.Select(b.Compare(Comparison::kGe, member, b.Index(0)),
+                           ApplyElementwise(b, *reduction.called[0], {total, part})[0], total);
   }
   return total;
 }
 
-bool LegalizeReduction(Builder& b, Instruction& reduction) {
+// Turns a float's bits into an integer that has its order, and back.
+Instruction* FlipIfNegative(Builder& b, Instruction* bits) {
+  Instruction* flipped = b.Binary(Opcode::kXor, bits, b.Constant(Literal::Highest(bits->type())));
+  return b.Select(b.Compare(Comparison::kLt, bits, b.FillInteger(bits->shape, 0)), flipped, bits);
+}
+
+// NCCL's maximum and minimum drop NaN. As an integer it can be the one that always wins.
+Instruction* OrderKeys(Builder& b, Instruction* x, Opcode combiner) {
+  const ElementType key = SignedOfWidth(ByteWidth(x->type()));
+  Instruction* winner =
+      b.Constant(combiner == Opcode::kMaximum ? Literal::Highest(key) : Literal::Lowest(key));
+  Instruction* is_nan = b.Compare(Comparison::kNe, x, x);
+  return b.Select(is_nan, winner, FlipIfNegative(b, b.BitcastConvert(x, key)));
+}
+
+bool LegalizeReduction(Builder& b, Instruction& reduction, const Target& target) {
   const DeviceGroups& groups = reduction.as<CollectiveAttrs>().groups;
   const bool equal_groups = std::ranges::all_of(
       groups.groups(), [&](const Dims& group) { return group.size() == groups.group_size(); });
-  const bool legal =
-      equal_groups && std::ranges::all_of(reduction.operands(), [&](const Instruction* x) {
-        return CarrierType(x->type()) == x->type() &&
-               LibraryHas(CarrierCombiner(reduction, x->type()));
-      });
-  if (legal) return false;
-  Instructions results;
-  for (Instruction* x : reduction.operands()) {
-    if (!equal_groups) {
-      results.push_back(ReduceInUnequalGroups(b, reduction, x));
-      continue;
+  const ElementType type = reduction.operand(0)->type();
+  const std::optional<Opcode> combiner = CarrierCombiner(reduction, type);
+  Instructions results = reduction.operands();
+  if (!equal_groups || !LibraryHas(combiner)) {
+    const auto reduce = equal_groups ? ReduceLocally : ReduceInUnequalGroups;
+    for (Instruction*& x : results) x = reduce(b, reduction, x);
+  } else {
+    const bool by_keys = target.is_cuda() && IsFloat(type) &&
+                         (combiner == Opcode::kMaximum || combiner == Opcode::kMinimum);
+    const ElementType carrier = by_keys ? ComputeType(type) : CarrierType(type);
+    if (carrier == type && !by_keys) return false;
+    for (Instruction*& x : results) {
+      x = b.Convert(x, carrier);
+      if (by_keys) x = OrderKeys(b, x, *combiner);
     }
-    const std::optional<Opcode> combiner = CarrierCombiner(reduction, x->type());
-    const ElementType carrier = CarrierType(x->type());
-    results.push_back(LibraryHas(combiner)
-                          ? b.Convert(b.Add(reduction.opcode(), {b.Convert(x, carrier)},
-                                            reduction.attrs, {b.Combiner(*combiner, carrier)}),
-                                      x->type())
-                          : ReduceLocally(b, reduction, x));
+    results = ResultsOf(b, b.Add(reduction.opcode(), results, reduction.attrs,
+                                 {b.Combiner(*combiner, results[0]->type())}));
+    for (Instruction*& x : results) {
+      x = b.Convert(by_keys ? b.BitcastConvert(FlipIfNegative(b, x), carrier) : x, type);
+    }
   }
   ReplaceResults(b, reduction, results);
   return true;
@@ -130,10 +147,11 @@ bool LeadWithExchangedDimension(Builder& b, Instruction& collective) {
 
 }  // namespace
 
-absl::StatusOr<bool> LegalizeCollectives(Module& module, PassContext& /*context*/) {
+absl::StatusOr<bool> LegalizeCollectives(Module& module, PassContext& context) {
   MESHLOOM_ASSIGN(const bool reduced,
-                  RewriteEach(module, kCollective, [](Builder& b, Instruction& collective) {
-                    return !collective.called.empty() && LegalizeReduction(b, collective);
+                  RewriteEach(module, kCollective, [&](Builder& b, Instruction& collective) {
+                    return !collective.called.empty() &&
+                           LegalizeReduction(b, collective, context.target);
                   }));
   if (reduced) {
     for (Computation* computation : module.ArrayComputations()) {

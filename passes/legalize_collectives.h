@@ -13,7 +13,8 @@ namespace meshloom {
 //   After:   t = f32[32,64] all-gather(copy(transpose(x))), dimensions={0}
 //            g = f32[64,32] transpose(t)
 //
-// A reduction on a type that NCCL lacks is widened. One with a combiner that it lacks, or with
+// A reduction on a type that NCCL lacks is widened, and its maxima and minima of floats, which
+// would drop NaN, are of integers. A reduction with a combiner that it lacks, or with
 // groups of different sizes, exchanges the operands and reduces them locally.
 absl::StatusOr<bool> LegalizeCollectives(Module& module, PassContext& context);
 

@@ -7,12 +7,6 @@
 namespace meshloom {
 namespace {
 
-bool IsElementwiseFunction(const Computation& function) {
-  return std::ranges::all_of(function.PostOrder(), [](const Instruction* op) {
-    return op->operands().empty() || Has(*op, kElementwise);
-  });
-}
-
 bool PutsOneElementInEachRow(const Instruction& scatter) {
   const ScatterAttrs& attrs = scatter.as<ScatterAttrs>();
   const Instruction& target = *scatter.operand(0);
@@ -44,7 +38,7 @@ bool ToSelect(Builder& b, Instruction& scatter) {
   Instruction* position =
       b.Iota(target->shape.WithType(indices->type()), attrs.scatter_dims_to_operand_dims[0]);
   Instruction* updated =
-      ApplyElementwise(b, *scatter.called[0], {target, spread(scatter.operand(2))});
+      ApplyElementwise(b, *scatter.called[0], {target, spread(scatter.operand(2))})[0];
   scatter.ReplaceWith(
       b.Select(b.Compare(Comparison::kEq, position, spread(indices)), updated, target));
   return true;

@@ -44,14 +44,14 @@ bool SplitContraction(Builder& b, Instruction& dot, const PassContext& context) 
   const ElementType wide = ComputeType(dot.type());
   Instruction* partial =
       b.Dot(InPieces(b, lhs, left, pieces, length), InPieces(b, rhs, right, pieces, length),
-            {{left}, {left + 1}, {right}, {right + 1}}, wide);
+            {{left}, {left + 1}, {right}, {right + 1}, attrs.precision}, wide);
   Instruction* sum =
       b.Reduce(partial, b.Fill(Shape::Scalar(wide), 0), {0}, b.Combiner(Opcode::kAdd, wide));
   if (const int64_t done = pieces * length; done < shape->k) {
-    sum =
-        b.Binary(Opcode::kAdd, sum,
-                 b.Dot(b.SliceInDim(lhs, left, done, shape->k),
-                       b.SliceInDim(rhs, right, done, shape->k), {{}, {left}, {}, {right}}, wide));
+    sum = b.Binary(
+        Opcode::kAdd, sum,
+        b.Dot(b.SliceInDim(lhs, left, done, shape->k), b.SliceInDim(rhs, right, done, shape->k),
+              {{}, {left}, {}, {right}, attrs.precision}, wide));
   }
   dot.ReplaceWith(b.Convert(sum, dot.type()));
   return true;

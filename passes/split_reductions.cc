@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "ir/analysis/projection.h"
+#include "ir/factors.h"
+#include "ir/partial_reduce.h"
 #include "ir/queries.h"
 #include "ir/rewrite.h"
 
@@ -39,7 +41,17 @@ struct Cut {
 Cut ChooseCut(DimSpan dims, DimSpan reduced, int64_t wanted) {
   size_t i = 0;
   for (; i + 1 < reduced.size() && dims[reduced[i]] <= wanted; ++i) wanted /= dims[reduced[i]];
-  return {reduced[i], EvenPieces(dims[reduced[i]], std::min(wanted, dims[reduced[i]]))};
+  const int64_t size = dims[reduced[i]];
+  const int64_t length = CeilDiv(size, EvenPieces(size, std::min(wanted, size)));
+  return {reduced[i], CeilDiv(size, length)};  // No piece is all padding.
+}
+
+Instruction* PaddedPieces(Builder& b, Instruction* x, Instruction* fill, const Cut& cut) {
+  Dims dims = x->dims();
+  const int64_t padding = RoundUp(dims[cut.dim], cut.pieces) - dims[cut.dim];
+  dims[cut.dim] = CeilDiv(dims[cut.dim], cut.pieces);
+  dims.insert(dims.begin() + cut.dim, cut.pieces);
+  return b.Reshape(b.PadInDim(x, fill, cut.dim, 0, padding), dims);
 }
 
 bool Split(Builder& b, Instruction& reduce, const Target& target) {
@@ -48,41 +60,37 @@ bool Split(Builder& b, Instruction& reduce, const Target& target) {
   const size_t count = reduce.operands().size() / 2;
   Instructions inputs(reduce.operands().begin(), reduce.operands().begin() + count);
   Instructions inits(reduce.operands().begin() + count, reduce.operands().end());
-  Instructions identities = inits;
   Computation* combiner = reduce.called[0];
   const ElementType type = inputs[0]->type();
-  if (const std::optional<Opcode> opcode = CombinerOpcode(*combiner)) {
-    // Partial results stay wide, as they would inside one kernel.
-    const ElementType wide = IsNarrowFloat(type) ? ElementType::kF32 : type;
-    if (const std::optional<Literal> identity = IdentityOf(*opcode, wide)) {
-      inputs = {b.Convert(inputs[0], wide)};
-      inits = {b.Convert(inits[0], wide)};
-      identities = {b.Constant(*identity)};
-      if (wide != type) combiner = b.Combiner(*opcode, wide);
-    }
-  }
 
   Dims reduced = reduce.as<DimensionsAttrs>().dimensions;
   std::ranges::sort(reduced);
-  Dims dims = inputs[0]->dims();
-  const Cut cut = ChooseCut(dims, reduced, wanted);
-  const int64_t padding = RoundUp(dims[cut.dim], cut.pieces) - dims[cut.dim];
-  dims[cut.dim] = CeilDiv(dims[cut.dim], cut.pieces);
-  dims.insert(dims.begin() + cut.dim, cut.pieces);
-  for (size_t i = 0; i < count; ++i) {
-    inputs[i] = b.Reshape(b.PadInDim(inputs[i], identities[i], cut.dim, 0, padding), dims);
-  }
+  const Cut cut = ChooseCut(inputs[0]->dims(), reduced, wanted);
   Dims first, second;
   for (int64_t d : reduced) {
     if (d >= cut.dim) first.push_back(d + 1);
     if (d <= cut.dim) second.push_back(d);
   }
 
-  const auto stage = [&](Instructions operands, const Instructions& starts, const Dims& along) {
-    operands.insert(operands.end(), starts.begin(), starts.end());
-    return ResultsOf(b, b.Add(Opcode::kReduce, operands, DimensionsAttrs{along}, {combiner}));
-  };
-  Instructions results = stage(stage(inputs, identities, first), inits, second);
+  Instructions parts;
+  if (const std::optional<Opcode> opcode = MonoidOf(reduce)) {
+    // Partial results stay wide, as they would inside one kernel.
+    const ElementType wide = IsNarrowFloat(type) ? ElementType::kF32 : type;
+    if (wide != type) combiner = b.Combiner(*opcode, wide);
+    inits = {b.Convert(inits[0], wide)};
+    Instruction* identity = b.Constant(*IdentityOf(*combiner));
+    parts = {b.Reduce(PaddedPieces(b, b.Convert(inputs[0], wide), identity, cut), identity, first,
+                      combiner)};
+  } else {
+    inputs.push_back(b.FillInteger(inputs[0]->shape.WithType(ElementType::kPred), 1));
+    for (Instruction*& x : inputs)
+      x = PaddedPieces(b, x, b.FillInteger(Shape::Scalar(x->type()), 0), cut);
+    parts = ReducePresent(b, InstructionSpan(inputs).first(count), inputs.back(), first, *combiner);
+    parts.pop_back();
+  }
+  parts.insert(parts.end(), inits.begin(), inits.end());
+  Instructions results =
+      ResultsOf(b, b.Add(Opcode::kReduce, parts, DimensionsAttrs{second}, {combiner}));
   results[0] = b.Convert(results[0], type);
   ReplaceResults(b, reduce, results);
   return true;

@@ -144,8 +144,10 @@ class KernelPrinter {
         const Reduction& reduction = program.reductions[result->reduction];
         PrintFunction(
             2,
-            absl::StrCat("r", result->reduction, " = reduce(", ValuesText(reduction.inputs),
-                         ") from (", ValuesText(reduction.identities), ")"),
+            absl::StrCat("r", result->reduction, " = reduce(", ValuesText(reduction.inputs), ") ",
+                         reduction.ordered()
+                             ? "in order"
+                             : absl::StrCat("from (", ValuesText(reduction.identities), ")")),
             reduction.combiner);
       }
       PrintValue(2, id, program.values[id]);

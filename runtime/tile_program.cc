@@ -23,6 +23,10 @@ uint64_t DimsOf(const Box& box, DimSpan sizes) {
 
 }  // namespace
 
+bool TileProgram::HasOrderedReduction() const {
+  return std::ranges::any_of(reductions, &Reduction::ordered);
+}
+
 std::vector<ValueId> OperandsOf(const Value& value, absl::Span<const Reduction> reductions) {
   if (const auto* compute = std::get_if<ComputeOp>(&value.op)) return compute->operands;
   if (const auto* narrow = std::get_if<NarrowOp>(&value.op)) return {narrow->operand};

@@ -83,7 +83,7 @@ struct LoadOp {
 };
 
 // An elementwise op with HLO's semantics, or a bitcast-convert between types of one width. Never
-// clamp, copy, is-finite, logistic, reduce-precision, sign or a total-order compare, which are
+// clamp, copy, is-finite, logistic, reduce-precision, sign or a compare by another order, which are
 // spelt with simpler ops. On pred only and, or, xor, not, select and convert appear.
 struct ComputeOp {
   Opcode opcode = Opcode::kAdd;
@@ -131,13 +131,16 @@ struct ScalarFunction {
   bool operator==(const ScalarFunction&) const = default;
 };
 
-// Combines `inputs` over the reduced dimensions, in any fixed order. The combiner takes n values
-// and then n more. `identities` do not vary, and may be combined in any number of times.
+// Combines `inputs` over the reduced dimensions. The combiner takes n values and then n more.
+//
+// With `identities` it commutes: the order is any fixed one, and those, which do not vary, may join
+// in any number of times. Without, only neighbours in row-major order are combined, earlier first.
 struct Reduction {
   std::vector<ValueId> inputs;
   std::vector<ValueId> identities;
   ScalarFunction combiner;
 
+  bool ordered() const { return identities.empty(); }
   bool operator==(const Reduction&) const = default;
 };
 
@@ -159,6 +162,7 @@ struct TileProgram {
   std::vector<Reduction> reductions;
   std::vector<Store> stores;
 
+  bool HasOrderedReduction() const;
   bool operator==(const TileProgram&) const = default;
 };
 

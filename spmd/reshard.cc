@@ -7,6 +7,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "ir/rewrite.h"
 #include "spmd/axes.h"
 #include "spmd/reshard_plan.h"
 #include "spmd/route.h"
@@ -104,26 +105,6 @@ Instruction* AllToAll(Builder& builder, Instruction* x, const ReshardStep& step,
   return Regroup(builder, x, size_of, during, after);
 }
 
-// Applies a scalar function to two arrays, element by element.
-Instruction* Combine(Builder& builder, const Computation& combiner, Instruction* a,
-                     Instruction* b) {
-  Instructions copies(combiner.id_bound());
-  for (const Instruction* scalar : combiner.PostOrder()) {
-    Instructions operands;
-    for (const Instruction* operand : scalar->operands()) operands.push_back(copies[operand->id()]);
-    Instruction*& copy = copies[scalar->id()];
-    if (scalar->is(Opcode::kParameter)) {
-      copy = scalar == combiner.parameters()[0] ? a : b;
-    } else if (operands.empty()) {
-      copy = builder.Broadcast(builder.computation().AddClone(*scalar, {}), a->dims());
-    } else {
-      copy =
-          builder.Add(scalar->opcode(), a->shape.WithType(scalar->type()), operands, scalar->attrs);
-    }
-  }
-  return copies[combiner.root()->id()];
-}
-
 // For groups that leave some devices out: combines up a binomial tree and copies back down it.
 Instruction* AllReduceByPermutes(Builder& builder, Instruction* x, const Computation& combiner,
                                  const DeviceGroups& groups) {
@@ -140,7 +121,7 @@ Instruction* AllReduceByPermutes(Builder& builder, Instruction* x, const Computa
     Instruction* received = builder.CollectivePermute(x, std::move(pairs));
     x = builder.Select(
         builder.Compare(Comparison::kEq, builder.DeviceValue(receives), builder.Index(1)),
-        up ? Combine(builder, combiner, x, received) : received, x);
+        up ? ApplyElementwise(builder, combiner, {x, received})[0] : received, x);
   };
   int64_t distance = 1;
   for (; distance < groups.group_size(); distance *= 2) hop(distance, /*up=*/true);

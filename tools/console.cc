@@ -43,6 +43,7 @@ void PrintWarnings(const Remarks& remarks) {
   constexpr int64_t kShown = 5;
   int64_t count = 0;
   for (const Remark& remark : remarks) {
+    if (remark.kind == Remark::Kind::kNote) PrintMessage(PlaceOf(remark), "note", remark.message);
     if (remark.kind != Remark::Kind::kWarning || ++count > kShown) continue;
     PrintMessage(PlaceOf(remark), "warning", remark.message);
   }

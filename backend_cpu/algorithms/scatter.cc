@@ -1,6 +1,7 @@
 // Scatter. Each unit owns a range of the target and applies, in row order, the updates that fall
 // in it, so the result needs no atomics and is the same for any number of units. Updates that
-// never meet are shared out by row instead.
+// never meet are shared out by row instead. Narrow floats accumulate in f32, so their updates are
+// first grouped by the block of the target that they fall in.
 
 #include <algorithm>
 #include <cstring>
@@ -67,12 +68,14 @@ class ScatterJob : public Job {
         arrays_(ArraysOf(targets)),
         combiner_(std::move(combiner)),
         overwrites_(Overwrites(kernel.combiner)),
+        accumulates_wide_(!overwrites_ && !kernel.unique &&
+                          std::ranges::any_of(targets, IsNarrowFloat, &KernelParameter::type)),
         window_elements_(Product(kernel.window)) {
     FindRuns();
     if (window_elements_ == 1 && arrays_.size() == 1) {
       element_loop_ = FindElementLoop(kernel.combiner, targets[0].type);
     }
-    Reserve(scratch_bytes_, 2 * arrays_.size() * kWidenedAtOnce * sizeof(uint64_t));
+    Reserve(scratch_bytes_, 3 * arrays_.size() * kWidenedAtOnce * sizeof(uint64_t));
     tiles_offset_ = Reserve(scratch_bytes_, 2 * arrays_.size() * sizeof(Tile));
     combiner_offset_ = Reserve(scratch_bytes_, combiner_.scratch_bytes());
     const double row_cycles = element_loop_ != nullptr ? 4 : 40 + window_elements_ / 2.0;
@@ -93,17 +96,30 @@ class ScatterJob : public Job {
     const int64_t* offsets = As<int64_t>(addresses[arrays_.size()]);
     if (element_loop_ != nullptr)
       return element_loop_(addresses[0], offsets, addresses[2], rows, owned);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      if (offsets[row] < 0 || offsets[row] >= owned.end || offsets[row] + reach_ < owned.begin)
-        continue;
-      for (int64_t run = 0; run * run_length_ < window_elements_; ++run) {
-        ApplyRun(chunk, offsets[row] + RunOffset(run), row * window_elements_ + run * run_length_,
-                 owned);
-      }
+    if (!accumulates_wide_) {
+      return ForEachPiece(offsets, rows, owned, [&](const Piece& piece) { Apply(chunk, piece); });
+    }
+    std::vector<Piece> pieces;
+    ForEachPiece(offsets, rows, owned, [&](const Piece& piece) { pieces.push_back(piece); });
+    std::ranges::stable_sort(pieces, {}, &Piece::block);
+    for (auto first = pieces.begin(); first != pieces.end();) {
+      const auto end =
+          std::ranges::upper_bound(first, pieces.end(), first->block(), {}, &Piece::block);
+      AccumulateBlock(chunk, {&*first, static_cast<size_t>(end - first)});
+      first = end;
     }
   }
 
  private:
+  // Part of a run: at most kWidenedAtOnce updates, and within one block if they accumulate wide.
+  struct Piece {
+    int64_t target = 0;
+    int64_t update = 0;
+    int64_t count = 0;
+
+    int64_t block() const { return target / kWidenedAtOnce; }
+  };
+
   // The window's trailing dimensions make up equally spaced runs.
   void FindRuns() {
     outer_rank_ = kernel_.window.size();
@@ -125,37 +141,83 @@ class ScatterJob : public Job {
     return offset;
   }
 
-  void ApplyRun(const Chunk& chunk, int64_t target, int64_t update, Range owned) const {
-    const auto before = [&](int64_t bound) {
-      return std::clamp<int64_t>(CeilDiv(bound - target, run_stride_), 0, run_length_);
-    };
-    for (int64_t i = before(owned.begin), end = before(owned.end); i < end; i += kWidenedAtOnce) {
-      ApplyBatch(chunk, target + i * run_stride_, update + i, std::min(kWidenedAtOnce, end - i));
+  void ForEachPiece(const int64_t* offsets, Range rows, Range owned, auto visit) const {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      if (offsets[row] < 0 || offsets[row] >= owned.end || offsets[row] + reach_ < owned.begin)
+        continue;
+      for (int64_t run = 0; run * run_length_ < window_elements_; ++run) {
+        const int64_t target = offsets[row] + RunOffset(run);
+        const auto before = [&](int64_t bound) {
+          return std::clamp<int64_t>(CeilDiv(bound - target, run_stride_), 0, run_length_);
+        };
+        for (int64_t i = before(owned.begin), end = before(owned.end); i < end;) {
+          Piece piece = {target + i * run_stride_, row * window_elements_ + run * run_length_ + i};
+          const int64_t limit =
+              accumulates_wide_ ? before((piece.block() + 1) * kWidenedAtOnce) : i + kWidenedAtOnce;
+          piece.count = std::min(limit, end) - i;
+          visit(piece);
+          i += piece.count;
+        }
+      }
     }
   }
 
-  void ApplyBatch(const Chunk& chunk, int64_t target, int64_t update, int64_t count) const {
+  // Registers hold the combiner's arguments, and then a block of each target.
+  Tile Register(const Chunk& chunk, size_t number) const {
+    return arrays_[number % arrays_.size()].Held(chunk.scratch +
+                                                 number * kWidenedAtOnce * sizeof(uint64_t));
+  }
+
+  void AccumulateBlock(const Chunk& chunk, absl::Span<const Piece> pieces) const {
+    Range touched = {pieces[0].target, 0};
+    for (const Piece& piece : pieces) {
+      touched.begin = std::min(touched.begin, piece.target);
+      touched.end = std::max(touched.end, piece.target + (piece.count - 1) * run_stride_ + 1);
+    }
     const size_t n = arrays_.size();
-    const auto stored = [&](size_t argument) {
+    const auto stored = [&](size_t i) {
+      return arrays_[i].Stored(chunk.operands.addresses[i], touched.begin, 0, 1);
+    };
+    const auto held = [&](size_t i) {
+      return Register(chunk, 2 * n + i).At(0, touched.begin % kWidenedAtOnce);
+    };
+    for (size_t i = 0; i < n; ++i)
+      arrays_[i].widen(stored(i), held(i), 1, touched.end - touched.begin);
+    for (const Piece& piece : pieces) Apply(chunk, piece);
+    for (size_t i = 0; i < n; ++i)
+      arrays_[i].narrow(held(i), stored(i), 1, touched.end - touched.begin);
+  }
+
+  void Apply(const Chunk& chunk, const Piece& piece) const {
+    const size_t n = arrays_.size();
+    const auto in_block = [&](size_t argument) { return accumulates_wide_ && argument < n; };
+    const auto home = [&](size_t argument) {
       const Array& array = arrays_[argument % n];
-      return argument < n ? array.Stored(chunk.operands.addresses[argument], target, 0, run_stride_)
-                          : array.Stored(chunk.operands.addresses[argument + 1], update, 0, 1);
+      if (in_block(argument)) {
+        const Tile first = Register(chunk, 2 * n + argument).At(0, piece.target % kWidenedAtOnce);
+        return Tile{first.data, 0, first.step * run_stride_};
+      }
+      return argument < n
+                 ? array.Stored(chunk.operands.addresses[argument], piece.target, 0, run_stride_)
+                 : array.Stored(chunk.operands.addresses[argument + 1], piece.update, 0, 1);
     };
     if (overwrites_) {
-      for (size_t i = 0; i < n; ++i) Copier(arrays_[i].width)(stored(n + i), stored(i), 1, count);
+      for (size_t i = 0; i < n; ++i) Copier(arrays_[i].width)(home(n + i), home(i), 1, piece.count);
       return;
     }
     Tile* tiles = As<Tile>(chunk.scratch + tiles_offset_);
     for (size_t argument = 0; argument < 2 * n; ++argument) {
       const Array& array = arrays_[argument % n];
-      tiles[argument] = stored(argument);
-      if (array.width == array.lane_bytes && tiles[argument].step == array.width) continue;
-      tiles[argument] = array.Held(chunk.scratch + argument * kWidenedAtOnce * sizeof(uint64_t));
-      array.widen(stored(argument), tiles[argument], 1, count);
+      tiles[argument] = home(argument);
+      const bool is_lanes = in_block(argument) || array.width == array.lane_bytes;
+      if (is_lanes && tiles[argument].step == array.lane_bytes) continue;
+      tiles[argument] = Register(chunk, argument);
+      (is_lanes ? array.copy_lanes : array.widen)(home(argument), tiles[argument], 1, piece.count);
     }
-    combiner_.Run({tiles, 2 * n}, {tiles, n}, 1, count, chunk.scratch + combiner_offset_);
+    combiner_.Run({tiles, 2 * n}, {tiles, n}, 1, piece.count, chunk.scratch + combiner_offset_);
     for (size_t i = 0; i < n; ++i) {
-      if (tiles[i].data != stored(i).data) arrays_[i].narrow(tiles[i], stored(i), 1, count);
+      if (tiles[i].data == home(i).data) continue;
+      (in_block(i) ? arrays_[i].copy_lanes : arrays_[i].narrow)(tiles[i], home(i), 1, piece.count);
     }
   }
 
@@ -163,6 +225,7 @@ class ScatterJob : public Job {
   std::vector<Array> arrays_;
   VectorFunction combiner_;
   bool overwrites_;
+  bool accumulates_wide_;
   int64_t window_elements_;
   ElementLoop element_loop_ = nullptr;
   int outer_rank_ = 0;

@@ -40,8 +40,6 @@ class Gemm {
   int64_t panel_cols() const { return kernels_.panel_cols; }
   // Multiply-adds, roughly.
   double work_per_cycle() const { return kernels_.vector_words * kernels_.depth; }
-  // Whether it uses the processor's own instructions for a narrow type.
-  bool is_native() const { return kernels_.depth > 1; }
   int64_t ScratchBytes(int64_t m, int64_t k) const;
 
   // Call this first, and again whenever scratch memory or a's contents may have changed.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend_cpu/machine.h"
+#include "backend_cpu/matmul/library_choice.h"
 
 namespace meshloom::cpu {
 namespace {
@@ -14,24 +15,12 @@ constexpr int64_t kWidestBlock = 2048;
 // oneDNN packs both operands on every call, so it needs wide blocks.
 constexpr int64_t kLibraryCols = 256;
 
-bool HasMatrixUnit() {
-#if defined(__x86_64__) && defined(__linux__)
-  unsigned a = 7, b = 0, c = 0, d = 0;
-  asm("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
-  return __builtin_cpu_supports("avx512f") && (d >> 24 & 1) != 0;
-#else
-  return false;
-#endif
-}
-
-// The built-in kernels are faster wherever they have the same instructions as oneDNN.
-bool PrefersOneDnn(ElementType type, const Gemm& gemm, const Cut& cut, int64_t n) {
+bool PrefersOneDnn(ElementType type, const Cut& cut, int64_t n) {
   const absl::string_view choice = Environment("MESHLOOM_CPU_MATMUL");
   if (!choice.empty()) return choice == "onednn";
-  if (cut.band_rows < 32 || cut.slice_length < 32 || n < 32) return false;
-  static const bool has_matrix_unit = HasMatrixUnit();
-  if (type == ElementType::kF32) return gemm.work_per_cycle() < 8;
-  return !gemm.is_native() || has_matrix_unit;
+  static const InstructionSets available = DetectInstructionSets();
+  return cut.band_rows >= 32 && cut.slice_length >= 32 && n >= 32 &&
+         OneDnnIsFaster(type, available);
 }
 
 }  // namespace
@@ -49,7 +38,7 @@ absl::StatusOr<PlannedProduct> PlannedProduct::Create(const MatrixProduct& produ
   p.direct_ = IsBare(product) && !product.epilogue && product.out->type == p.accumulator_;
   p.gemm_ =
       Gemm(product.lhs.type, product.rhs.type, cut.m, p.n_, p.Matrix(product.rhs, nullptr, 0));
-  if (PrefersOneDnn(product.lhs.type, p.gemm_, cut, p.n_)) p.PlanOneDnn();
+  if (PrefersOneDnn(product.lhs.type, cut, p.n_)) p.PlanOneDnn();
   if (p.library_.empty()) p.ChooseWidths();
 
   p.helper_offset_ =

@@ -10,6 +10,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "backend_cpu/simd/lanes-inl.h"
 
@@ -64,14 +65,29 @@ HWY_INLINE Floats PowerOfTwo(Floats rounded) {
   return AsFloats(hn::ShiftLeft<23>(AsWords(rounded) + hn::Set(kWords, 127)));
 }
 
+// For magnitudes up to ln 2 / 2.
+HWY_INLINE Floats SmallExpm1(Floats r) {
+  const Floats tail =
+      Polynomial(r, 0.00139464453f, 0.00836658251f, 0.0416662821f, 0.16666543f, 0.5f);
+  return hn::MulAdd(r * r, tail, r);
+}
+
 // Splits x into n ln 2 + r. Returns e^r - 1, and n + kRounder in `rounded`.
 HWY_INLINE Floats ReducedExpm1(Floats x, Floats& rounded) {
   rounded = hn::MulAdd(x, Splat(1.44269504f), Splat(kRounder));
   const Floats n = rounded - Splat(kRounder);
-  const Floats r = hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x));
-  const Floats tail =
-      Polynomial(r, 0.00139464453f, 0.00836658251f, 0.0416662821f, 0.16666543f, 0.5f);
-  return hn::MulAdd(r * r, tail, r);
+  return SmallExpm1(hn::NegMulAdd(n, Splat(kLn2Low), hn::NegMulAdd(n, Splat(kLn2High), x)));
+}
+
+// mantissa * 2^n, for n in [-252, 254].
+HWY_INLINE Floats Scaled(Floats mantissa, Floats n) {
+#if MESHLOOM_AVX512
+  return {_mm512_scalef_ps(mantissa.raw, n.raw)};
+#else
+  const Floats half = hn::MulAdd(n, Splat(0.5f), Splat(kRounder));
+  const Floats rest = n - (half - Splat(kRounder)) + Splat(kRounder);
+  return mantissa * PowerOfTwo(half) * PowerOfTwo(rest);
+#endif
 }
 
 HWY_INLINE Floats Exp(Floats x) {
@@ -80,15 +96,16 @@ HWY_INLINE Floats Exp(Floats x) {
   Floats rounded;
   const Floats mantissa =
       ReducedExpm1(hn::IfThenZeroElse(vanishes, AtMost(x, 89)), rounded) + Splat(1);
-  const Floats n = rounded - Splat(kRounder);
-#if MESHLOOM_AVX512
-  const Floats result = {_mm512_scalef_ps(mantissa.raw, n.raw)};
-#else
-  const Floats half = hn::MulAdd(n, Splat(0.5f), Splat(kRounder));
-  const Floats rest = n - (half - Splat(kRounder)) + Splat(kRounder);
-  const Floats result = mantissa * PowerOfTwo(half) * PowerOfTwo(rest);
-#endif
-  return hn::IfThenZeroElse(vanishes, result);
+  return hn::IfThenZeroElse(vanishes, Scaled(mantissa, rounded - Splat(kRounder)));
+}
+
+// Exact for whole numbers.
+HWY_INLINE Floats Exp2(Floats x) {
+  const auto vanishes = hn::Lt(x, Splat(-151));
+  const Floats bounded = hn::IfThenZeroElse(vanishes, AtMost(x, 129));
+  const Floats n = bounded + Splat(kRounder) - Splat(kRounder);
+  const Floats mantissa = SmallExpm1((bounded - n) * Splat(std::numbers::ln2_v<float>)) + Splat(1);
+  return hn::IfThenZeroElse(vanishes, Scaled(mantissa, n));
 }
 
 // The same bits as Exp in half the instructions, for magnitudes up to the limit.
@@ -120,6 +137,7 @@ HWY_INLINE Floats Tanh(Floats x) {
   return hn::CopySignToAbs(e / (e + Splat(2)), x);
 }
 
+template <bool kBaseTwo = false>
 HWY_INLINE Floats Log(Floats x) {
   const auto subnormal = hn::Lt(x, Splat(std::numeric_limits<float>::min()));
   const Words bits = AsWords(hn::IfThenElse(subnormal, x * Splat(0x1p24f), x));
@@ -131,8 +149,10 @@ HWY_INLINE Floats Log(Floats x) {
   const Floats s = f / (f + Splat(2));
   const Floats z = s * s;
   const Floats series = z * Polynomial(z, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3);
-  const Floats small = hn::MulAdd(n, Splat(kLn2Low), s * (series - f)) + f;
-  Floats result = hn::MulAdd(n, Splat(kLn2High), small);
+  const Floats rest = s * (series - f);
+  Floats result = kBaseTwo
+                      ? hn::MulAdd(rest + f, Splat(std::numbers::log2e_v<float>), n)
+                      : hn::MulAdd(n, Splat(kLn2High), hn::MulAdd(n, Splat(kLn2Low), rest) + f);
   result = hn::IfThenElse(hn::Lt(x, Splat(kInfinity)), result, x);
   result = hn::IfThenElse(hn::Eq(x, Splat(0)), Splat(-kInfinity), result);
   return hn::IfThenElse(hn::Lt(x, Splat(0)), Splat(std::nanf("")), result);

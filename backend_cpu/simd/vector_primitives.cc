@@ -129,6 +129,7 @@ HWY_INLINE Floats Select(Floats pred, Floats a, Floats b) {
 #if MESHLOOM_X86_VECTORS
 HWY_INLINE Floats Floor(Floats x) { return hn::Floor(x); }
 HWY_INLINE Floats Ceiling(Floats x) { return hn::Ceil(x); }
+HWY_INLINE Floats FusedMultiplyAdd(Floats a, Floats b, Floats c) { return hn::MulAdd(a, b, c); }
 HWY_INLINE Floats RoundToEven(Floats x) { return hn::Round(x); }
 HWY_INLINE Floats ToSigned(Floats x) {
   return AsFloats(hn::ConvertTo(kInts, hn::IfThenZeroElse(hn::IsNaN(x), x)));
@@ -148,10 +149,14 @@ Primitive FloatPrimitive(Opcode opcode) {
       return Map<Erf, 1>;
     case kExp:
       return Map<Exp, 1>;
+    case kExp2:
+      return Map<Exp2, 1>;
     case kExpm1:
       return Map<Expm1, 1>;
     case kLog:
-      return Map<Log, 1>;
+      return Map<Log<false>, 1>;
+    case kLog2:
+      return Map<Log<true>, 1>;
     case kLog1p:
       return Map<Log1p, 1>;
     case kNegate:
@@ -179,6 +184,8 @@ Primitive FloatPrimitive(Opcode opcode) {
 #if MESHLOOM_X86_VECTORS
     case kCeil:
       return Map<Ceiling, 1>;
+    case kFma:
+      return Map<FusedMultiplyAdd, 3>;
     case kFloor:
       return Map<Floor, 1>;
     case kRoundNearestEven:
@@ -271,15 +278,21 @@ struct Folding {
   static HWY_INLINE Floats Combine(Floats total, Floats x) {
     if (kOpcode == kAdd) return total + x;
     if (!MESHLOOM_X86_VECTORS) return kOpcode == kMaximum ? Maximum(total, x) : Minimum(total, x);
-    // These keep a total that is NaN, since it is their second operand.
-    return hn::IfThenElse(hn::IsNaN(x), x,
-                          kOpcode == kMaximum ? hn::Max(x, total) : hn::Min(x, total));
+    // These keep a total that is NaN, since it is their second operand. They do not tell the zeros
+    // apart, but a term's sign can settle the result's.
+    const Floats best = kOpcode == kMaximum
+                            ? hn::AndNot(hn::AndNot(x, Splat(-0.f)), hn::Max(x, total))
+                            : hn::Or(hn::And(x, Splat(-0.f)), hn::Min(x, total));
+    return hn::IfThenElse(hn::IsNaN(x), x, best);
   }
 
   static HWY_INLINE Floats Across(Floats v) {
     if (kOpcode == kAdd) return hn::SumOfLanes(kFloats, v);
     if (!hn::AllFalse(kFloats, hn::IsNaN(v))) return Splat(std::nanf(""));
-    return kOpcode == kMaximum ? hn::MaxOfLanes(kFloats, v) : hn::MinOfLanes(kFloats, v);
+    return kOpcode == kMaximum ? hn::CopySign(hn::MaxOfLanes(kFloats, v),
+                                              AsFloats(hn::MaxOfLanes(kInts, AsInts(v))))
+                               : hn::CopySign(hn::MinOfLanes(kFloats, v),
+                                              AsFloats(hn::MinOfLanes(kInts, AsInts(v))));
   }
 };
 

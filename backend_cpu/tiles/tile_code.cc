@@ -109,10 +109,15 @@ class Compiler {
   absl::Status AddReducer(const Reduction& reduction) {
     const bool lanes_reduced = IsReduced(tiling_.lane_dim);
     const bool rows_reduced = IsReduced(tiling_.row_dim);
-    Reducer reducer = {.rows = tiling_.rows, .cols = tiling_.cols};
+    Reducer reducer = {.rows = tiling_.rows, .cols = tiling_.cols, .ordered = reduction.ordered()};
     MESHLOOM_ASSIGN(reducer.combiner, VectorFunction::Compile(reduction.combiner));
     std::vector<ValueId> inputs = reduction.inputs;
-    if (lanes_reduced || rows_reduced) ChooseFold(reduction, reducer, inputs[0]);
+    if (reducer.ordered) {
+      if (rows_reduced) reducer.rows = 1;
+      if (lanes_reduced) reducer.cols = 1;
+    } else if (lanes_reduced || rows_reduced) {
+      ChooseFold(reduction, reducer, inputs[0]);
+    }
     if (reducer.fold != nullptr) (lanes_reduced ? reducer.cols : reducer.rows) = 1;
 
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -121,9 +126,20 @@ class Compiler {
       const Register result = Repeated(accumulator, !rows_reduced, !lanes_reduced);
       const int64_t results =
           (rows_reduced ? 1 : tiling_.rows) * (lanes_reduced ? 1 : tiling_.cols);
-      reducer.parts.push_back({inputs[i], reduction.identities[i], result, accumulator, lane_bytes,
-                               Copier(lane_bytes),
-                               Reserve(code_.partial_bytes, results * lane_bytes)});
+      Reducer::Part& part = reducer.parts.emplace_back(
+          Reducer::Part{.input = inputs[i],
+                        .result = result,
+                        .accumulator = accumulator,
+                        .lane_bytes = lane_bytes,
+                        .copy = Copier(lane_bytes),
+                        .partial_offset = Reserve(code_.partial_bytes, results * lane_bytes)});
+      if (!reducer.ordered) {
+        part.identity = reduction.identities[i];
+        continue;
+      }
+      for (int64_t& offset : part.pair_offsets) {
+        offset = NewRegister(tiling_.rows, tiling_.cols, lane_bytes).offset;
+      }
     }
     for (ValueId id = 0; id < first_reduction_; ++id) {
       const auto* reduce = std::get_if<ReduceOp>(&program_.values[id].op);

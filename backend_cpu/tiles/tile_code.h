@@ -76,13 +76,15 @@ struct Instruction {
 };
 
 // Accumulators start as tiles of identities and take in one input tile after another. At the end
-// they are folded in half, again and again, along each axis that is reduced.
+// they are folded in half, again and again, along each axis that is reduced. If the order matters,
+// each input tile is folded first, by neighbouring pairs.
 struct Reducer {
   struct Part {
     Slot input = kNoSlot;
     Slot identity = kNoSlot;
     Register result;
     Register accumulator;
+    std::array<int64_t, 3> pair_offsets = {};  // Of room for the pairs: two in turn, and one.
     int64_t lane_bytes = 0;
     Mover copy = nullptr;
     int64_t partial_offset = 0;  // In a record of partial results.
@@ -91,6 +93,7 @@ struct Reducer {
   std::vector<Part> parts;
   int64_t rows = 1;  // Of the accumulators.
   int64_t cols = 1;
+  bool ordered = false;
   VectorFunction combiner;
   // If present, it takes the place of the combiner and folds one axis as it goes.
   Primitive fold = nullptr;

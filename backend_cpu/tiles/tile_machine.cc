@@ -336,7 +336,46 @@ void TileMachine::Combine(const Reducer& reducer, int64_t rows, int64_t cols, au
       scratch_ + code_.combiner_offset + RoundUp(2 * count * sizeof(Tile), kCacheLine));
 }
 
+void TileMachine::ReduceInOrder(const Reducer& reducer) {
+  int64_t rows = rows_;
+  int64_t cols = cols_;
+  int rounds = 0;
+  const auto room = [&](const Reducer::Part& part, int which, int64_t width) {
+    return Tile{scratch_ + part.pair_offsets[which], width * part.lane_bytes, part.lane_bytes};
+  };
+  const auto folded = [&](const Reducer::Part& part) {
+    return rounds == 0 ? tiles_[part.input] : room(part, rounds % 2, cols);
+  };
+  // An element without a partner is the last, and moves on as it is.
+  const auto pair_up = [&](int64_t down, int64_t along) {
+    const int64_t next_rows = CeilDiv(rows, down);
+    const int64_t next_cols = CeilDiv(cols, along);
+    const auto firsts = [&](const Reducer::Part& p) {
+      return room(p, (rounds + 1) % 2, next_cols);
+    };
+    const auto seconds = [&](const Reducer::Part& p) { return room(p, 2, next_cols); };
+    for (const Reducer::Part& part : reducer.parts) {
+      const Tile all = folded(part);
+      Tile alternate = {all.data, all.pitch * down, all.step * along};
+      part.copy(alternate, firsts(part), next_rows, next_cols);
+      alternate.data = all.At(down - 1, along - 1).data;
+      part.copy(alternate, seconds(part), rows / down, cols / along);
+    }
+    Combine(reducer, rows / down, cols / along, firsts, seconds);
+    rows = next_rows;
+    cols = next_cols;
+    ++rounds;
+  };
+  while (cols > reducer.cols) pair_up(1, 2);
+  while (rows > reducer.rows) pair_up(2, 1);
+
+  const auto total = [&](const Reducer::Part& part) { return part.accumulator.In(scratch_); };
+  if (!first_) return Combine(reducer, rows, cols, total, folded);
+  for (const Reducer::Part& part : reducer.parts) part.copy(folded(part), total(part), rows, cols);
+}
+
 void TileMachine::Reduce(const Reducer& reducer) {
+  if (reducer.ordered) return ReduceInOrder(reducer);
   const auto total = [&](const Reducer::Part& part) { return part.accumulator.In(scratch_); };
   if (first_) {
     for (const Reducer::Part& part : reducer.parts) {

@@ -52,6 +52,7 @@ class TileMachine {
   void Transfer(const Address& address, Tile memory, Tile lanes, Window window, bool load);
 
   void Reduce(const Reducer& reducer);
+  void ReduceInOrder(const Reducer& reducer);
   void Combine(const Reducer& reducer, int64_t rows, int64_t cols, auto into, auto from);
   Window ResultWindow() const;
   Tile Partial(const Reducer::Part& part, std::byte* record) const;

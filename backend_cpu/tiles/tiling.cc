@@ -73,7 +73,9 @@ double Weight(const Value& value) {
     case kCos:
     case kErf:
     case kExp:
+    case kExp2:
     case kLog:
+    case kLog2:
     case kSin:
     case kTanh:
       return 6;
@@ -91,7 +93,10 @@ double Weight(const Value& value) {
 class Chooser {
  public:
   Chooser(const TileProgram& program, DimSpan extents)
-      : program_(program), extents_(extents), varying_(ComputedDims(program)) {
+      : program_(program),
+        extents_(extents),
+        varying_(ComputedDims(program)),
+        ordered_(program.HasOrderedReduction()) {
     for (const Value& value : program.values) {
       if (const auto* load = std::get_if<LoadOp>(&value.op)) maps_.push_back(&load->from);
     }
@@ -112,6 +117,7 @@ class Chooser {
       for (int row = extents_.size() - 1; row >= 0; --row) {
         if (row == lane) continue;
         const Tiling tiling = Shape(row, lane);
+        if (ordered_ && !HoldsConsecutiveTerms(tiling)) continue;
         const double cost = tiling.cycles / (tiling.rows * tiling.cols) *
                             (revisits_ && !tiling.HoldsReductions(program_) ? 2 : 1);
         if (cost < lowest * 0.98) {
@@ -128,13 +134,22 @@ class Chooser {
     return id != kNoValue && (varying_[id] >> dim & 1) != 0;
   }
 
+  bool IsReduced(int dim) const { return dim >= extents_.size() - program_.reduced_rank; }
+
+  bool HoldsConsecutiveTerms(const Tiling& tiling) const {
+    const int last = extents_.size() - 1;
+    if (IsReduced(tiling.lane_dim) && tiling.lane_dim != last) return false;
+    if (!IsReduced(tiling.row_dim) || tiling.row_dim == last) return true;
+    return tiling.row_dim == last - 1 && tiling.lane_dim == last && tiling.cols == extents_[last];
+  }
+
   bool Transposes(const IndexMap& map, int row, int lane) const {
     return map.affine.strides[row] == 1 && map.affine.strides[lane] > 1 &&
            !Varies(map.dynamic, lane) && !Varies(map.dynamic, row);
   }
 
   Tiling Shape(int row, int lane) const {
-    const bool lane_reduced = lane >= extents_.size() - program_.reduced_rank;
+    const bool lane_reduced = IsReduced(lane);
     const bool transposes = std::ranges::any_of(
         maps_, [&](const IndexMap* map) { return Transposes(*map, row, lane); });
     const bool wide = program_.values.size() <= kFewValues && extents_[row] >= kTransposeRows &&
@@ -159,7 +174,9 @@ class Chooser {
     const Value& value = program_.values[id];
     if (varying_[id] == 0) return 0;
     if (std::holds_alternative<ReduceOp>(value.op)) {
-      const bool across = tiling.lane_dim >= extents_.size() - program_.reduced_rank;
+      const bool across = IsReduced(tiling.lane_dim);
+      // Pairing neighbours along the lanes moves every element by itself.
+      if (ordered_ && across) return 1000 + 4 * tiling.rows * tiling.cols;
       return 20 + tiling.rows * (CeilDiv(tiling.cols, kVectorLanes) * 2 + (across ? 15 : 4));
     }
     const int64_t rows = Varies(id, tiling.row_dim) ? tiling.rows : 1;
@@ -188,6 +205,7 @@ class Chooser {
   const TileProgram& program_;
   DimSpan extents_;
   std::vector<uint64_t> varying_;
+  bool ordered_;
   std::vector<const IndexMap*> maps_;  // Loads, then stores.
   size_t load_count_ = 0;
   bool revisits_ = false;  // Whether the reduced dimensions are walked more than once.

@@ -290,7 +290,8 @@ template <class T> INLINE T shuffle(T value, u32 source) {
 }
 
 // Combines the values of kCount threads that are kStride apart, and gives all of them the result.
-// Either kStride is 1, or kCount * kStride is kThreads. The whole block must call it.
+// Their order is kept. Either kStride is 1, or kCount * kStride is kThreads. The whole block must
+// call it.
 template <u32 kCount, u32 kStride, u32 kThreads, class T, class Combine>
 INLINE T reduce_across(T value, Combine combine, char* shared) {
   constexpr u32 kSpan = kCount * kStride < 32 ? kCount * kStride : 32;
@@ -300,7 +301,7 @@ INLINE T reduce_across(T value, Combine combine, char* shared) {
     value = combine(value, shuffle(value, threadIdx.x ^ step));
   }
   if constexpr (kInWarp == kCount) {
-    // Lanes combined in different orders, which can matter to ties and NaNs.
+    // Only the first lane has combined them in order.
     return shuffle(value, threadIdx.x & ~(kSpan - kStride));
   } else {
     constexpr u32 kRows = kThreads / kCount;

@@ -25,13 +25,14 @@ int64_t CeilPowerOfTwo(int64_t value) { return std::bit_ceil<uint64_t>(value); }
 // Which threads take which points. A row is the points that one result combines.
 struct Layout {
   Dims kept;     // In memory order.
-  Dims reduced;  // Likewise.
+  Dims reduced;  // Likewise, unless ordered.
   Packet packet;
   bool across_rows =
-      false;           // Packets, and consecutive threads, run across rows: a column reduction.
-  int64_t rows = 0;    // In packets, if those run across rows.
-  int64_t length = 0;  // In packets, if those run along rows.
-  int team = 1;        // Threads that share a row.
+      false;             // Packets, and consecutive threads, run across rows: a column reduction.
+  int64_t rows = 0;      // In packets, if those run across rows.
+  int64_t length = 0;    // In packets, if those run along rows.
+  bool ordered = false;  // Each thread of a team takes consecutive points, and at least one.
+  int team = 1;          // Threads that share a row.
 
   int64_t steps() const { return CeilDiv(length, team); }
 };
@@ -75,11 +76,13 @@ Layout ChooseLayout(const Section& section, int threads) {
   Layout layout = {.kept = Sequence(0, kept_rank),
                    .reduced = Sequence(kept_rank, rank),
                    .packet = section.WidestPacket(dim),
-                   .across_rows = dim < kept_rank};
+                   .across_rows = dim < kept_rank,
+                   .ordered = section.program().HasOrderedReduction()};
   if (main != nullptr) {
     layout.kept = section.MemoryOrder(*main, layout.kept);
-    layout.reduced = section.MemoryOrder(*main, layout.reduced);
+    if (!layout.ordered) layout.reduced = section.MemoryOrder(*main, layout.reduced);
   }
+  if (layout.ordered && !layout.across_rows && dim != rank - 1) layout.packet.width = 1;
   layout.rows = Product(Pick(section.dims(), layout.kept));
   layout.length = section.points() / layout.rows;
   // Across rows, each point of a packet has an accumulator of its own.
@@ -88,6 +91,8 @@ Layout ChooseLayout(const Section& section, int threads) {
   layout.team = layout.across_rows
                     ? ColumnTeam(layout, layout.packet.width * main->width(), threads)
                     : RowTeam(layout, threads);
+  if (layout.ordered)
+    layout.team = std::min<int64_t>(layout.team, std::bit_floor<uint64_t>(layout.length));
   return layout;
 }
 
@@ -277,8 +282,13 @@ class ReductionPrinter {
       for (const Bank& bank : phase.banks) {
         for (int r : bank.reductions) {
           const std::string partial = Accumulator(bank, r, element);
-          out_.Line(partial, " = combine", bank.number, "(", partial, ", ",
-                    Record(scalars, program_.reductions[r].inputs), ");");
+          const std::string term = Record(scalars, program_.reductions[r].inputs);
+          if (program_.reductions[r].ordered()) {
+            out_.Line("if (k == 0", layout_.across_rows ? "" : StrCat(" && ", element, " == 0"),
+                      ") ", partial, " = ", term, ";");
+          }
+          out_.Line(program_.reductions[r].ordered() ? "else " : "", partial, " = combine",
+                    bank.number, "(", partial, ", ", term, ");");
         }
       }
     };
@@ -295,9 +305,19 @@ class ReductionPrinter {
     out_.OpenLoop(
         "k", layout_.steps(),
         resident_ ? layout_.steps() : std::clamp<int64_t>(kUnrolledValues / length, 1, 4));
-    out_.Line("const ", count, " item = ", count, "(k) * ", layout_.team, " + member;");
-    out_.OpenIf(AllOf(
-        {active_, layout_.length % layout_.team == 0 ? "" : StrCat("item < ", layout_.length)}));
+    std::string end = StrCat(layout_.length);
+    if (layout_.ordered) {
+      // The first members take one more than the others.
+      const auto start_of = [&](absl::string_view member) {
+        return StrCat(count, "(", member, ") * ", layout_.length / layout_.team, " + min(", member,
+                      ", ", layout_.length % layout_.team, "u)");
+      };
+      out_.Line("const ", count, " item = ", start_of("member"), " + k;");
+      end = start_of("member + 1");
+    } else {
+      out_.Line("const ", count, " item = ", count, "(k) * ", layout_.team, " + member;");
+    }
+    out_.OpenIf(AllOf({active_, layout_.length % layout_.team == 0 ? "" : StrCat("item < ", end)}));
     PrintDigits(section_.index_type(), "item",
                 PacketDigits(section_, layout_.reduced, layout_.packet), out_);
     Scope(scope_).Print(work, layout_.packet);

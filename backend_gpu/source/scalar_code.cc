@@ -13,7 +13,7 @@ namespace {
 
 using absl::StrCat;
 
-// How an op is spelt for each kind of operand; $0 and $1 stand for the operands.
+// How an op is spelt for each kind of operand; $0, $1 and $2 stand for the operands.
 struct Spelling {
   Opcode opcode;
   const char* floats;
@@ -27,6 +27,7 @@ constexpr Spelling kSpellings[] = {
     {Opcode::kAcosh, "acosh($0)"},
     {Opcode::kAsin, "asin($0)"},
     {Opcode::kAsinh, "asinh($0)"},
+    {Opcode::kAtan, "atan($0)"},
     {Opcode::kAtanh, "atanh($0)"},
     {Opcode::kCbrt, "cbrt($0)"},
     {Opcode::kCeil, "ceil($0)"},
@@ -35,10 +36,12 @@ constexpr Spelling kSpellings[] = {
     {Opcode::kCosh, "cosh($0)"},
     {Opcode::kErf, "erf($0)"},
     {Opcode::kExp, "exp($0)"},
+    {Opcode::kExp2, "exp2($0)"},
     {Opcode::kExpm1, "expm1($0)"},
     {Opcode::kFloor, "floor($0)"},
     {Opcode::kLog, "log($0)"},
     {Opcode::kLog1p, "log1p($0)"},
+    {Opcode::kLog2, "log2($0)"},
     {Opcode::kNegate, "-($0)", "hlo::negate($0)"},
     {Opcode::kNot, nullptr, "~$0", "!$0"},
     {Opcode::kPopcnt, nullptr, "hlo::popcnt($0)"},
@@ -66,6 +69,7 @@ constexpr Spelling kSpellings[] = {
     {Opcode::kShiftRightLogical, nullptr, "hlo::shift_right_logical($0, $1)"},
     {Opcode::kSubtract, "$0 - $1", "hlo::subtract($0, $1)"},
     {Opcode::kXor, nullptr, "$0 ^ $1", "$0 != $1"},
+    {Opcode::kFma, "fma($0, $1, $2)"},
 };
 
 constexpr const char* kComparisons[] = {" == ", " != ", " < ", " <= ", " > ", " >= "};
@@ -132,7 +136,9 @@ std::string Compute(absl::Span<const Value> values, ElementType type, const Comp
   const Spelling* row = std::ranges::find(kSpellings, op.opcode, &Spelling::opcode);
   if (row == std::end(kSpellings)) return kInvalidOp;
   const char* pattern = IsFloat(type) ? row->floats : IsInteger(type) ? row->integers : row->preds;
-  return pattern == nullptr ? kInvalidOp : absl::StrReplaceAll(pattern, {{"$0", a}, {"$1", b}});
+  if (pattern == nullptr) return kInvalidOp;
+  const std::string& second = names[op.operands[op.operands.size() / 2]];
+  return absl::StrReplaceAll(pattern, {{"$0", a}, {"$1", second}, {"$2", b}});
 }
 
 // Whether an f32 is known to hold a bf16. Storing it then needs no rounding, and keeps NaNs intact.

@@ -1,10 +1,12 @@
 #include "codegen/kernels/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "ir/op_table.h"
 #include "ir/queries.h"
+#include "ir/rewrite.h"
 
 namespace meshloom {
 namespace {
@@ -29,15 +31,22 @@ ValueId FromBits(ValueBuilder& v, ValueId bits, ElementType type) {
   return v.AsStored(v.Bitcast(bits, ComputeType(type)), type);
 }
 
-// f64 to f32 in such a way that rounding further gives what rounding once would have.
+// An inexact result, moved to whichever neighbour of the exact one is odd. Rounding that further
+// gives what rounding once would have. `excess` has the sign of |nearest| - |exact|, or is NaN.
+ValueId MadeOdd(ValueBuilder& v, ValueId nearest, ValueId excess) {
+  const ElementType word = UnsignedOfWidth(ByteWidth(v.TypeOf(nearest)));
+  const ValueId zero = v.Float(v.TypeOf(excess), 0);
+  const ValueId up = v.Convert(v.Compare(Comparison::kGt, excess, zero), word);
+  const ValueId down = v.Convert(v.Compare(Comparison::kLt, excess, zero), word);
+  const ValueId truncated = v.Binary(kSubtract, v.Bitcast(nearest, word), up);
+  return v.Bitcast(v.Binary(kOr, truncated, v.Binary(kOr, up, down)), v.TypeOf(nearest));
+}
+
+// f64 to f32, on the way to a narrower type.
 ValueId RoundToOdd(ValueBuilder& v, ValueId x) {
   const ValueId nearest = v.Convert(x, ElementType::kF32);
-  const ValueId size = v.Unary(kAbs, x);
-  const ValueId rounded_size = v.Unary(kAbs, v.Convert(nearest, kF64));
-  const ValueId up = v.Convert(v.Compare(Comparison::kGt, rounded_size, size), kU32);
-  const ValueId down = v.Convert(v.Compare(Comparison::kLt, rounded_size, size), kU32);
-  const ValueId truncated = v.Binary(kSubtract, v.Bitcast(nearest, kU32), up);
-  return v.Bitcast(v.Binary(kOr, truncated, v.Binary(kOr, up, down)), ElementType::kF32);
+  const ValueId size = v.Unary(kAbs, v.Convert(nearest, kF64));
+  return MadeOdd(v, nearest, v.Binary(kSubtract, size, v.Unary(kAbs, x)));
 }
 
 ValueId Convert(ValueBuilder& v, ValueId x, ElementType from, ElementType to) {
@@ -56,12 +65,19 @@ ValueId TotalOrderKey(ValueBuilder& v, ValueId x) {
   return v.Binary(kXor, bits, v.WithInteger(kShiftRightLogical, sign, 1));
 }
 
+ValueId WeakOrderKey(ValueBuilder& v, ValueId x) {
+  const ValueId key = TotalOrderKey(v, v.Binary(kAdd, x, v.Float(v.TypeOf(x), 0)));  // No -0.
+  return v.Select(v.Compare(Comparison::kNe, x, x), v.Constant(Literal::Highest(v.TypeOf(key))),
+                  key);
+}
+
 ValueId Compare(ValueBuilder& v, const CompareAttrs& attrs, ValueId a, ValueId b) {
   if (v.TypeOf(a) == kPred)
     return v.Compare(attrs.direction, v.Convert(a, kS32), v.Convert(b, kS32));
-  if (attrs.order == FloatOrder::kTotal && IsFloat(v.TypeOf(a))) {
-    a = TotalOrderKey(v, a);
-    b = TotalOrderKey(v, b);
+  if (attrs.order != FloatOrder::kPartial && IsFloat(v.TypeOf(a))) {
+    const auto key = attrs.order == FloatOrder::kTotal ? TotalOrderKey : WeakOrderKey;
+    a = key(v, a);
+    b = key(v, b);
   }
   return v.Compare(attrs.direction, a, b);
 }
@@ -86,11 +102,16 @@ ValueId ReducePrecision(ValueBuilder& v, ValueId x, ElementType stored,
   const int64_t dropped = (type == kF64 ? 52 : 23) - attrs.mantissa_bits;
   ValueId result = x;
   if (dropped > 0) {
-    const ValueId bits = BitsOf(v, x, type);
+    // The stored bits are what rounds, so a subnormal of f16 is scaled to be one of f32.
+    constexpr int kBiasGap = 127 - 15;
+    const auto scaled = [&](ValueId y, int exponent) {
+      return stored == kF16 ? v.Binary(kMultiply, y, v.Float(type, std::ldexp(1, exponent))) : y;
+    };
+    const ValueId bits = BitsOf(v, scaled(x, -kBiasGap), type);
     const ValueId odd = v.WithInteger(kAnd, v.WithInteger(kShiftRightLogical, bits, dropped), 1);
     const ValueId half = v.WithInteger(kAdd, odd, (int64_t{1} << (dropped - 1)) - 1);
-    result =
-        v.Bitcast(v.WithInteger(kAnd, v.Binary(kAdd, bits, half), -(int64_t{1} << dropped)), type);
+    const ValueId kept = v.WithInteger(kAnd, v.Binary(kAdd, bits, half), -(int64_t{1} << dropped));
+    result = scaled(v.Bitcast(kept, type), kBiasGap);
   }
   if (attrs.exponent_bits < ExponentBits(stored)) {
     const int bias = (1 << (attrs.exponent_bits - 1)) - 1;
@@ -128,12 +149,27 @@ std::optional<ValueId> OnNarrowInteger(ValueBuilder& v, Opcode opcode, ElementTy
   }
 }
 
-// These would turn an unrounded intermediate into a different discrete result, so that two
-// kernels could disagree about one value.
-bool NeedsRoundedOperands(Opcode opcode) {
-  return opcode == kCompare || opcode == kConvert || opcode == kFloor || opcode == kCeil ||
-         opcode == kRoundNearestAfz || opcode == kRoundNearestEven || opcode == kIsFinite ||
-         opcode == kSign || opcode == kRemainder || opcode == kReducePrecision;
+// The product is exact in a wider type, and the error of the sum can be had exactly too.
+ValueId NarrowFma(ValueBuilder& v, ElementType type, absl::Span<const ValueId> x) {
+  const ElementType wide = type == ElementType::kBF16 ? kF64 : ElementType::kF32;
+  const ValueId a = v.Convert(x[0], wide);
+  const ValueId product = v.Binary(kMultiply, a, v.Convert(x[1], wide));
+  const ValueId addend = v.Convert(x[2], wide);
+  const ValueId sum = v.Binary(kAdd, product, addend);
+  const ValueId from_addend = v.Binary(kSubtract, sum, product);
+  const ValueId from_product = v.Binary(kSubtract, sum, from_addend);
+  const ValueId product_error = v.Binary(kSubtract, from_product, product);
+  const ValueId error = v.Binary(kAdd, product_error, v.Binary(kSubtract, from_addend, addend));
+  const ValueId odd = MadeOdd(v, sum, v.Binary(kMultiply, error, Sign(v, sum)));
+  return wide == kF64 ? RoundToOdd(v, odd) : odd;
+}
+
+// Whether the op gives a value of any float type that holds its operands.
+bool NeverRounds(Opcode opcode) {
+  constexpr Opcode kExact[] = {kAbs,     kCeil,   kClamp,     kFloor,           kMaximum,
+                               kMinimum, kNegate, kRemainder, kRoundNearestAfz, kRoundNearestEven,
+                               kSign};
+  return std::ranges::count(kExact, opcode) > 0;
 }
 
 ValueId Arithmetic(ValueBuilder& v, const Instruction& op, absl::Span<const ValueId> x) {
@@ -141,6 +177,9 @@ ValueId Arithmetic(ValueBuilder& v, const Instruction& op, absl::Span<const Valu
   switch (op.opcode()) {
     case kClamp:
       return EmitCombiner(v, kMinimum, EmitCombiner(v, kMaximum, x[1], x[0]), x[2]);
+    case kFma:
+      if (IsNarrowFloat(op.type())) return NarrowFma(v, op.type(), x);
+      return v.Add({type, ComputeOp{kFma, {x.begin(), x.end()}}});
     case kSign:
       return Sign(v, x[0]);
     case kLogistic: {
@@ -168,13 +207,9 @@ ValueId EmitCombiner(ValueBuilder& values, Opcode opcode, ValueId a, ValueId b) 
   return values.Binary(opcode, a, b);
 }
 
-ValueId EmitElementwise(ValueBuilder& values, const Instruction& op,
-                        absl::Span<const ValueId> operands) {
+ValueId EmitElementwise(ValueBuilder& values, const Instruction& op, absl::Span<const ValueId> x,
+                        Rounding rounding) {
   const ElementType from = op.operand(0)->type();
-  std::vector<ValueId> x(operands.begin(), operands.end());
-  if (IsNarrowFloat(from) && NeedsRoundedOperands(op.opcode())) {
-    for (ValueId& operand : x) operand = values.AsStored(operand, from);
-  }
   switch (op.opcode()) {
     case kCopy:
       return x[0];
@@ -195,11 +230,14 @@ ValueId EmitElementwise(ValueBuilder& values, const Instruction& op,
       break;
   }
   const ValueId result = Arithmetic(values, op, x);
-  // f16 and bf16 may keep their extra precision. The 8-bit floats have too little range for that.
-  return IsNarrowInteger(from) || IsFloat8(from) ? values.AsStored(result, from) : result;
+  if (IsFloat(from) && rounding == Rounding::kAtTheEnd) return result;
+  if (IsFloat(from) && NeverRounds(op.opcode())) return values.Holding(result, from);
+  return values.AsStored(result, from);
 }
 
-absl::StatusOr<ScalarFunction> EmitScalarFunction(const Computation& computation) {
+absl::StatusOr<ScalarFunction> EmitScalarFunction(const Instruction& caller) {
+  const Computation& computation = *caller.called[0];
+  const Rounding rounding = RoundingIn(caller, 0);
   ValueBuilder values;
   std::vector<std::vector<ValueId>> emitted(computation.id_bound());
   for (const Instruction* op : computation.PostOrder()) {
@@ -214,14 +252,15 @@ absl::StatusOr<ScalarFunction> EmitScalarFunction(const Computation& computation
     } else if (scalar && op->is(kGetTupleElement)) {
       result = {operands[op->as<TupleIndexAttrs>().index]};
     } else if (scalar && op->is(kParameter)) {
-      result = {values.Argument(op->as<ParameterAttrs>().number, op->type())};
+      const bool wide = rounding == Rounding::kAtTheEnd && IsFloat(op->type());
+      result = {values.Argument(op->as<ParameterAttrs>().number,
+                                wide ? ComputeType(op->type()) : op->type())};
     } else if (scalar && op->is(kConstant) && op->as<ConstantAttrs>().value) {
       result = {values.Constant(*op->as<ConstantAttrs>().value)};
     } else if (scalar && (Has(*op, kElementwise) || op->is(kBitcastConvert))) {
-      result = {EmitElementwise(values, *op, operands)};
+      result = {EmitElementwise(values, *op, operands, rounding)};
     } else {
-      return op->Error(NotSupported(Info(op->opcode()).name, " of ", op->shape.ToString(),
-                                    " is not supported in a reduction or comparison function"));
+      return NotInScalarFunctions(*op);
     }
   }
   return ScalarFunction{values.Take(), emitted[computation.root()->id()]};

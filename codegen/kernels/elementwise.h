@@ -4,16 +4,18 @@
 
 #include "codegen/kernels/value_builder.h"
 #include "ir/graph.h"
+#include "ir/queries.h"
 
 namespace meshloom {
 
 // `op` is elementwise, or a bitcast-convert that keeps the width.
-ValueId EmitElementwise(ValueBuilder& values, const Instruction& op,
-                        absl::Span<const ValueId> operands);
+ValueId EmitElementwise(ValueBuilder& values, const Instruction& op, absl::Span<const ValueId> x,
+                        Rounding rounding = Rounding::kEveryOp);
 
 // A commutative op on values of `type`, which are left unrounded and unwrapped.
 ValueId EmitCombiner(ValueBuilder& values, Opcode opcode, ValueId a, ValueId b);
 
-absl::StatusOr<ScalarFunction> EmitScalarFunction(const Computation& computation);
+// The combiner or comparator of `caller`.
+absl::StatusOr<ScalarFunction> EmitScalarFunction(const Instruction& caller);
 
 }  // namespace meshloom

@@ -169,7 +169,7 @@ class Emitter {
       case Opcode::kConstant:
         return values_.Constant(*op.as<ConstantAttrs>().value);
       case Opcode::kDot:
-        return values_.Add({ComputeType(op.type()), ArgumentOp{0}});
+        return values_.AsStored(values_.Add({ComputeType(op.type()), ArgumentOp{0}}), op.type());
       case Opcode::kReduce:
         return EmitReduce(op, at)[0];
       case Opcode::kGetTupleElement:
@@ -199,45 +199,36 @@ class Emitter {
     if (!results.empty()) return results;
     const size_t count = reduce.operands().size() / 2;
     const bool folds = ReducesSomething(reduce);
-    Reduction reduction;
+    std::vector<ValueId> inputs;
     for (size_t i = 0; i < count; ++i) {
-      reduction.identities.push_back(Emit(*reduce.operand(count + i), at));
+      results.push_back(Emit(*reduce.operand(count + i), at));
       if (reduce.operand(i)->shape.element_count() == 0) continue;
-      reduction.inputs.push_back(Emit(*reduce.operand(i), folds ? points_ : at));
+      inputs.push_back(Emit(*reduce.operand(i), folds ? points_ : at));
     }
-    if (reduction.inputs.empty()) return results = reduction.identities;
-
-    const ElementType type = reduce.operand(0)->type();
-    const std::optional<Opcode> opcode = CombinerOpcode(*reduce.called[0]);
-    const std::optional<Literal> identity = opcode ? IdentityOf(*opcode, type) : std::nullopt;
-    if (identity) return results = {EmitSimpleReduce(*opcode, *identity, reduction, folds)};
-
-    absl::StatusOr<ScalarFunction> combiner = EmitScalarFunction(*reduce.called[0]);
+    absl::StatusOr<ScalarFunction> combiner = CombinerOf(reduce);
     status_.Update(combiner.status());
-    if (!combiner.ok()) return results = reduction.identities;
-    for (size_t i = 0; i < count; ++i) {
-      reduction.inputs[i] = values_.AsStored(reduction.inputs[i], reduce.operand(i)->type());
+    if (inputs.empty() || !combiner.ok()) return results;
+
+    std::vector<ValueId> identities;
+    if (const std::optional<Literal> identity = IdentityOf(*reduce.called[0])) {
+      identities = {values_.Constant(*identity)};
     }
-    reduction.combiner = *std::move(combiner);
-    return results = folds ? AddReduction(std::move(reduction)) : ApplyOnce(reduction);
+    if (folds) inputs = AddReduction({inputs, identities, *combiner});
+    // The initial values join in once, so they need not be identities.
+    results = results == identities ? inputs : Apply(*combiner, results, inputs);
+    for (size_t i = 0; i < count; ++i)
+      results[i] = values_.AsStored(results[i], reduce.operand(i)->type());
+    return results;
   }
 
-  // The initial value joins in once, at the end, so that it need not be an identity.
-  ValueId EmitSimpleReduce(Opcode opcode, const Literal& identity, const Reduction& operands,
-                           bool folds) {
-    const ElementType stored = identity.shape().type();
-    const ValueId start = values_.Constant(identity);
-    ValueId result = operands.inputs[0];
-    if (folds) {
-      ValueBuilder combiner;
-      const ValueId first = combiner.Argument(0, stored);
-      const ValueId combined = EmitCombiner(combiner, opcode, first, combiner.Argument(1, stored));
-      result = AddReduction({operands.inputs, {start}, {combiner.Take(), {combined}}})[0];
-    }
-    if (operands.identities[0] != start) {
-      result = EmitCombiner(values_, opcode, result, operands.identities[0]);
-    }
-    return IsInteger(stored) ? values_.AsStored(result, stored) : result;
+  // A single op stays single, without wrapping its integers, so that backends recognize it.
+  static absl::StatusOr<ScalarFunction> CombinerOf(const Instruction& reduce) {
+    if (!IdentityOf(*reduce.called[0])) return EmitScalarFunction(reduce);
+    ValueBuilder values;
+    const ValueId first = values.Argument(0, reduce.type());
+    const ValueId second = values.Argument(1, reduce.type());
+    const ValueId result = EmitCombiner(values, *CombinerOpcode(*reduce.called[0]), first, second);
+    return ScalarFunction{values.Take(), {result}};
   }
 
   std::vector<ValueId> AddReduction(Reduction reduction) {
@@ -251,18 +242,17 @@ class Emitter {
     return results;
   }
 
-  // A reduction over one element is one application of its combiner.
-  std::vector<ValueId> ApplyOnce(const Reduction& reduction) {
-    std::vector<ValueId> arguments = reduction.identities;
-    arguments.insert(arguments.end(), reduction.inputs.begin(), reduction.inputs.end());
+  std::vector<ValueId> Apply(const ScalarFunction& combiner, std::vector<ValueId> arguments,
+                             absl::Span<const ValueId> more) {
+    arguments.insert(arguments.end(), more.begin(), more.end());
     std::vector<ValueId> renamed;
-    for (Value value : reduction.combiner.values) {
+    for (Value value : combiner.values) {
       RenameOperands(value, renamed);
       const auto* argument = std::get_if<ArgumentOp>(&value.op);
       renamed.push_back(argument != nullptr ? arguments[argument->index] : values_.Add(value));
     }
     std::vector<ValueId> results;
-    for (ValueId result : reduction.combiner.results) results.push_back(renamed[result]);
+    for (ValueId result : combiner.results) results.push_back(renamed[result]);
     return results;
   }
 

@@ -16,7 +16,7 @@ ValueId ValueBuilder::Add(Value value) {
 }
 
 ValueId ValueBuilder::Holding(ValueId id, ElementType stored) {
-  exact_in_[id] = stored;
+  if (stored != TypeOf(id)) exact_in_[id] = stored;
   return id;
 }
 

@@ -34,14 +34,14 @@ class ValueBuilder {
 
   // `x` as it would be after being stored as `stored` and loaded again.
   ValueId AsStored(ValueId x, ElementType stored);
+  // Notes that `stored` holds the value exactly.
+  ValueId Holding(ValueId id, ElementType stored);
   // The value to hand to a store of `stored`, which does its own rounding.
   ValueId ForStore(ValueId x, ElementType stored) const;
 
   std::vector<Value> Take() { return std::move(values_); }
 
  private:
-  ValueId Holding(ValueId id, ElementType stored);
-
   std::vector<Value> values_;
   // A type that holds the value exactly, so that rounding to it can be skipped.
   std::vector<ElementType> exact_in_;

@@ -54,16 +54,6 @@ void LowerBitcast(Frame& frame, const Instruction& op) {
   frame.Define(op, retyped);
 }
 
-void LowerCustomCall(Frame& frame, const Instruction& op) {
-  const CustomCallAttrs& attrs = op.as<CustomCallAttrs>();
-  CustomCall call{attrs.target, attrs.backend_config};
-  for (const Instruction* input : InputsOf(op)) {
-    call.inputs.push_back(frame.builder().Dense(frame.ViewOf(*input)));
-  }
-  call.outputs = PlaceResults(frame, op, call.inputs);
-  frame.builder().Emit(std::move(call));
-}
-
 absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
   if (op.shape.byte_size() == 0 && !HasSideEffect(op)) {
     PlaceResults(frame, op, {});
@@ -83,6 +73,8 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
       return LowerScatter(frame, op);
     case Opcode::kRaggedDot:
       return LowerRaggedDot(frame, op);
+    case Opcode::kCustomCall:
+      return LowerCustomCall(frame, op);
     case Opcode::kWhile:
       return LowerWhile(frame, op);
     case Opcode::kConditional:
@@ -96,9 +88,6 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
       break;
     case Opcode::kBitcastConvert:
       LowerBitcast(frame, op);
-      break;
-    case Opcode::kCustomCall:
-      LowerCustomCall(frame, op);
       break;
     default:
       if (Has(op, kCollective)) return LowerCollective(frame, op);

@@ -69,7 +69,7 @@ ElementType RaggedOperandType(ElementType lhs, ElementType rhs, ElementType resu
 absl::Status LowerSort(Frame& frame, const Instruction& sort) {
   const int64_t dim = sort.as<SortAttrs>().dimensions[0];
   SortKernel kernel{LinesAlong(sort.operand(0)->dims(), dim), LengthRead(sort, dim)};
-  MESHLOOM_ASSIGN(kernel.less, EmitScalarFunction(*sort.called[0]));
+  MESHLOOM_ASSIGN(kernel.less, EmitScalarFunction(sort));
   const std::vector<View> inputs = DenseOperands(frame, sort, sort.operands().size());
   std::vector<View> outputs;
   if (kernel.keep == kernel.lines.length) {
@@ -88,9 +88,8 @@ absl::Status LowerSort(Frame& frame, const Instruction& sort) {
 absl::Status LowerCumulative(Frame& frame, const Instruction& cumulative) {
   const CumulativeAttrs& attrs = cumulative.as<CumulativeAttrs>();
   ScanKernel kernel{LinesAlong(cumulative.operand(0)->dims(), attrs.dimension), attrs.reverse};
-  MESHLOOM_ASSIGN(kernel.combiner, EmitScalarFunction(*cumulative.called[0]));
-  const std::vector<View> inputs =
-      DenseOperands(frame, cumulative, cumulative.operands().size() / 2);
+  MESHLOOM_ASSIGN(kernel.combiner, EmitScalarFunction(cumulative));
+  const std::vector<View> inputs = DenseOperands(frame, cumulative, cumulative.operands().size());
   LaunchWithOutputs(frame, {.name = "scan", .body = std::move(kernel)}, inputs,
                     PlaceResults(frame, cumulative, inputs));
   return absl::OkStatus();
@@ -135,7 +134,7 @@ absl::Status LowerScatter(Frame& frame, const Instruction& scatter) {
         return window[d] == 1 || window[d] == target[d];
       })};
   kernel.unique &= kernel.aligned;
-  MESHLOOM_ASSIGN(kernel.combiner, EmitScalarFunction(*scatter.called[0]));
+  MESHLOOM_ASSIGN(kernel.combiner, EmitScalarFunction(scatter));
   views.insert(views.end(), inputs.begin(), inputs.end());
   builder.Emit(builder.AlgorithmLaunch({.name = "scatter", .body = std::move(kernel)},
                                        std::move(views), 0, count, Access::kReadWrite));

@@ -160,7 +160,9 @@ class MatmulLowering {
   void Emit(const MatrixProduct& whole) {
     const DimSpan batch = DimSpan(whole.lhs.dims).first(whole.lhs.dims.size() - 2);
     const DimSpan outer = batch.first(cuda_ && !batch.empty() ? batch.size() - 1 : 0);
-    Matmul matmul{.allow_tf32 = frame_.lowering().context.options.allow_tf32};
+    Matmul matmul{.allow_tf32 = cuda_ && whole.lhs.type == ElementType::kF32 &&
+                                dot_->as<DotAttrs>().precision.AllowsTf32(
+                                    frame_.lowering().context.options.allow_tf32)};
     Dims index(outer.size());
     for (bool more = true; more;) {
       MatrixProduct& product = matmul.products.emplace_back(whole);

@@ -27,6 +27,9 @@ absl::Status LowerCumulative(Frame& frame, const Instruction& cumulative);
 absl::Status LowerScatter(Frame& frame, const Instruction& scatter);
 absl::Status LowerRaggedDot(Frame& frame, const Instruction& dot);
 
+// lower_custom_call.cc
+absl::Status LowerCustomCall(Frame& frame, const Instruction& op);
+
 // lower_control_flow.cc
 absl::Status LowerWhile(Frame& frame, const Instruction& loop);
 absl::Status LowerConditional(Frame& frame, const Instruction& conditional);

@@ -23,6 +23,8 @@ View ProgramBuilder::NewBuffer(Buffer::Kind kind, const Shape& shape, std::strin
 }
 
 View ProgramBuilder::NewTemporary(const Shape& shape, std::string name) {
+  // A token is held as an empty array, which no step needs to move.
+  if (shape.is_token()) return NewTemporary({ElementType::kPred, {0}}, std::move(name));
   View view = NewBuffer(Buffer::Kind::kTemporary, shape, std::move(name));
   Emit(Allocate{view.buffer});
   return view;

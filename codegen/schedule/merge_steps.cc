@@ -147,6 +147,7 @@ class StepMerger {
     const auto* second = std::get_if<Matmul>(&b.action);
     const bool pieces_of_one_dot = a.origin != nullptr && a.origin == b.origin;
     if (first == nullptr || second == nullptr || pieces_of_one_dot ||
+        first->allow_tf32 != second->allow_tf32 ||
         first->products.size() + second->products.size() > kMaxProducts) {
       return false;
     }

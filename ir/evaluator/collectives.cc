@@ -114,7 +114,7 @@ absl::StatusOr<PerDevice> EvaluateCollective(const Instruction& op,
   }
   std::optional<ScalarFunction> combiner;
   if (!op.called.empty()) {
-    MESHLOOM_ASSIGN(combiner, ScalarFunction::Compile(*op.called[0]));
+    MESHLOOM_ASSIGN(combiner, ScalarFunction::Compile(*op.called[0], RoundingIn(op, 0)));
   }
   const DeviceGroups groups = GroupsInDeviceIds(op);
 

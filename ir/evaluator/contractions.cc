@@ -4,18 +4,38 @@
 #include <vector>
 
 #include "ir/evaluator/ops.h"
+#include "ir/evaluator/scalar_op.h"
 
 namespace meshloom::evaluator {
 namespace {
 
-// The elements of `array`, transposed, as the kind of number that `result_type` is.
-Words Arranged(const Literal& array, DimSpan permutation, ElementType result_type) {
+// The elements of `array`, transposed, as they enter the products of a contraction that gives a
+// `result_type`.
+Words Arranged(const Literal& array, DimSpan permutation, ElementType result_type,
+               const DotPrecision& precision) {
   Words words = ToWords(Transposed(array, permutation));
-  const ElementType type = array.shape().type();
-  if (IsFloat(type) != IsFloat(result_type)) {
-    for (Word& word : words) word = ConvertWord(type, result_type, word);
+  ElementType type = array.shape().type();
+  const auto convert = [&](ElementType to) {
+    for (Word& word : words) word = ConvertWord(type, to, word);
+    type = to;
+  };
+  const DotAlgorithmInfo& algorithm = precision.info();
+  if (IsFloat(result_type) && algorithm.operands) convert(*algorithm.operands);
+  if (IsFloat(result_type) && algorithm.tf32) {
+    for (Word& word : words)
+      word = ReducePrecision(type, {kTf32ExponentBits, kTf32MantissaBits}, word);
   }
+  if (IsFloat(type) != IsFloat(result_type)) convert(result_type);
   return words;
+}
+
+Literal FromSums(const Shape& shape, Words sums, const DotPrecision& precision) {
+  // A sum that is wider than the result is not rounded twice.
+  const std::optional<ElementType> type = precision.info().sum;
+  if (IsFloat(shape.type()) && type && IsNarrowFloat(*type)) {
+    for (Word& sum : sums) sum = Narrow(*type, sum);
+  }
+  return FromWords(shape, sums);
 }
 
 // sum[j] += factor * row[j]
@@ -34,15 +54,15 @@ class MatrixProduct {
  public:
   MatrixProduct(const Instruction& op, const DotAttrs& dot, DimSpan rhs_group, const Literal& lhs,
                 const Literal& rhs)
-      : shape_(op.shape) {
+      : shape_(op.shape), precision_(dot.precision) {
     const Shape& left = lhs.shape();
     const Shape& right = rhs.shape();
     const Dims lhs_free = Complement(left.rank(), Concat(dot.lhs_batch, dot.lhs_contracting));
     const Dims rhs_leading = Concat(rhs_group, dot.rhs_batch, dot.rhs_contracting);
     const Dims rhs_free = Complement(right.rank(), rhs_leading);
     lhs_order_ = Concat(dot.lhs_batch, lhs_free, dot.lhs_contracting);
-    lhs_ = Arranged(lhs, lhs_order_, op.type());
-    rhs_ = Arranged(rhs, Concat(rhs_leading, rhs_free), op.type());
+    lhs_ = Arranged(lhs, lhs_order_, op.type(), precision_);
+    rhs_ = Arranged(rhs, Concat(rhs_leading, rhs_free), op.type(), precision_);
     batch_ = Product(Pick(left.dims(), dot.lhs_batch));
     m_ = Product(Pick(left.dims(), lhs_free));
     k_ = Product(Pick(left.dims(), dot.lhs_contracting));
@@ -63,11 +83,12 @@ class MatrixProduct {
       const int64_t sum_row = (grouped_rhs ? 0 : group) * batch_ * m_ + row;
       AddScaled(shape_.type(), lhs_[i], rhs_.data() + rhs_row * n_, sums.data() + sum_row * n_, n_);
     }
-    return FromWords(shape_, sums);
+    return FromSums(shape_, std::move(sums), precision_);
   }
 
  private:
   Shape shape_;
+  DotPrecision precision_;
   Dims lhs_order_;
   Words lhs_;
   Words rhs_;
@@ -122,9 +143,10 @@ Literal RaggedDot(const Instruction& op, ArraySpan operands) {
 Literal Convolution(const Instruction& op, const Literal& input, const Literal& kernel) {
   const auto& attrs = op.as<ConvolutionAttrs>();
   const auto& [in, weights, out] = attrs.labels;
-  const Words image = Arranged(input, Concat({in[0]}, Spatial(in), {in[1]}), op.type());
-  const Words filter =
-      Arranged(kernel, Concat(Spatial(weights), {weights[1], weights[0]}), op.type());
+  const Words image =
+      Arranged(input, Concat({in[0]}, Spatial(in), {in[1]}), op.type(), attrs.precision);
+  const Words filter = Arranged(kernel, Concat(Spatial(weights), {weights[1], weights[0]}),
+                                op.type(), attrs.precision);
   const Dims order = Concat({out[0]}, Spatial(out), {out[1]});
 
   const Dims image_sizes = Pick(input.shape().dims(), Spatial(in));
@@ -155,8 +177,9 @@ Literal Convolution(const Instruction& op, const Literal& input, const Literal& 
       }
     }
   }
-  return Transposed(FromWords(op.shape.WithDims(Pick(op.dims(), order)), sums),
-                    InversePermutation(order));
+  return Transposed(
+      FromSums(op.shape.WithDims(Pick(op.dims(), order)), std::move(sums), attrs.precision),
+      InversePermutation(order));
 }
 
 }  // namespace meshloom::evaluator

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "ir/evaluator/ops.h"
+#include "ir/evaluator/stepping.h"
 #include "ir/op_table.h"
 
 namespace meshloom::evaluator {
@@ -93,7 +94,7 @@ struct Call {
   Dims devices;
 };
 
-// A call, fusion, conditional or while in progress. Devices may take different paths through it.
+// An op that calls array computations, in progress. Devices may take different paths through it.
 class ControlFlow {
  public:
   ControlFlow(const Instruction& op, std::vector<PerDevice> operands, Dims devices)
@@ -105,6 +106,7 @@ class ControlFlow {
   // Takes what the previous call returned, if there was one. Returns nothing once it is done.
   std::optional<Call> Next(const PerDevice& returned) {
     if (op_.is(kWhile)) return NextOfLoop(returned);
+    if (op_.is(kScan) || op_.is(kMap)) return NextStep(returned);
     for (size_t device = 0; device < returned.size(); ++device) {
       if (returned[device] != nullptr) result_[device] = returned[device];
     }
@@ -127,6 +129,28 @@ class ControlFlow {
                   [&](int64_t device) { return returned[device]->array.GetBits(0) == 0; });
     if (devices_.empty()) return std::nullopt;
     return Call{op_.called[1], {result_}, devices_};
+  }
+
+  std::optional<Call> NextStep(const PerDevice& returned) {
+    std::vector<PerDevice> arguments(operands_.size(), PerDevice(result_.size()));
+    for (size_t i = 0; i < devices_.size(); ++i) {
+      const int64_t device = devices_[i];
+      if (returned.empty()) {
+        Arrays own;
+        for (const PerDevice& operand : operands_) own.push_back(operand[device]->array);
+        steppings_.emplace_back(op_, std::move(own));
+      } else {
+        steppings_[i].Take(LeavesOf(*returned[device]));
+      }
+      if (steppings_[i].done()) {
+        result_[device] = FromLeaves(op_.shape, steppings_[i].Results());
+        continue;
+      }
+      const Arrays next = steppings_[i].Arguments();
+      for (size_t k = 0; k < next.size(); ++k) arguments[k][device] = ArrayValue(next[k]);
+    }
+    if (steppings_[0].done()) return std::nullopt;
+    return Call{op_.called[0], std::move(arguments), devices_};
   }
 
   int64_t BranchOf(int64_t device) const {
@@ -152,6 +176,7 @@ class ControlFlow {
   Dims devices_;
   PerDevice result_;
   int64_t calls_ = 0;
+  std::vector<Stepping> steppings_;  // One for each of the devices.
 };
 
 // One activation of a computation.

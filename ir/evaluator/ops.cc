@@ -65,8 +65,9 @@ absl::StatusOr<Literal> OneResult(const Instruction& op, ArraySpan in) {
 
 absl::StatusOr<Arrays> EvaluateOp(const Instruction& op, ArraySpan operands) {
   std::vector<ScalarFunction> called;
-  for (const Computation* computation : op.called) {
-    MESHLOOM_ASSIGN(ScalarFunction function, ScalarFunction::Compile(*computation));
+  for (size_t i = 0; i < op.called.size(); ++i) {
+    MESHLOOM_ASSIGN(ScalarFunction function,
+                    ScalarFunction::Compile(*op.called[i], RoundingIn(op, i)));
     called.push_back(std::move(function));
   }
   // clang-format off

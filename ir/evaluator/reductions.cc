@@ -1,4 +1,5 @@
 #include <optional>
+#include <ranges>
 #include <vector>
 
 #include "ir/evaluator/ops.h"
@@ -10,40 +11,63 @@ namespace {
 // Past this length, the quadratic cost of reducing each window afresh is too slow to be useful.
 constexpr int64_t kLongestPlainRunningWindow = 256;
 
-// Folds elements of several arrays at once. Operands are the arrays, then their initial values.
+// Folds elements of several arrays at once. Operands are the arrays, then any initial values.
 class Accumulator {
  public:
   Accumulator(ArraySpan operands, const Dims& result_sizes, ScalarFunction& combiner)
-      : operands_(operands), count_(operands.size() / 2), combiner_(combiner), state_(count_) {
+      : operands_(operands), count_(combiner.result_count()), combiner_(combiner) {
     for (size_t k = 0; k < count_; ++k) {
-      results_.emplace_back(operands[count_ + k].shape().WithDims(result_sizes));
+      results_.emplace_back(operands[k].shape().WithDims(result_sizes));
     }
+    for (const Literal& init : operands.subspan(count_)) inits_.push_back(WordAt(init, 0));
   }
 
-  void Reset() {
-    for (size_t k = 0; k < count_; ++k) state_[k] = WordAt(operands_[count_ + k], 0);
-  }
-
-  void Add(int64_t offset) {
-    for (size_t k = 0; k < count_; ++k) {
-      combiner_.argument(k) = state_[k];
-      combiner_.argument(count_ + k) = WordAt(operands_[k], offset);
-    }
-    combiner_.Run();
-    for (size_t k = 0; k < count_; ++k) state_[k] = combiner_.result(k);
-  }
-
+  void Reset() { state_ = inits_; }
+  void Add(int64_t offset) { Combine(state_, ElementAt(offset), state_); }
   void StoreAt(int64_t offset) {
     for (size_t k = 0; k < count_; ++k) SetWord(results_[k], offset, state_[k]);
+  }
+
+  // Stores the fold of each suffix of these elements.
+  void StoreSuffixes(DimSpan offsets) {
+    Reset();
+    Words suffix;
+    for (const int64_t offset : std::views::reverse(offsets)) {
+      Combine(ElementAt(offset), suffix, suffix);
+      Combine(inits_, suffix, state_);
+      StoreAt(offset);
+    }
   }
 
   const Arrays& results() const { return results_; }
 
  private:
+  const Words& ElementAt(int64_t offset) {
+    element_.resize(count_);
+    for (size_t k = 0; k < count_; ++k) element_[k] = WordAt(operands_[k], offset);
+    return element_;
+  }
+
+  // Either side may be empty, for the fold of nothing.
+  void Combine(const Words& first, const Words& second, Words& result) {
+    if (first.empty() || second.empty()) {
+      result = first.empty() ? second : first;
+      return;
+    }
+    for (size_t k = 0; k < count_; ++k) {
+      combiner_.argument(k) = first[k];
+      combiner_.argument(count_ + k) = second[k];
+    }
+    combiner_.Run();
+    for (size_t k = 0; k < count_; ++k) result[k] = combiner_.result(k);
+  }
+
   ArraySpan operands_;
   size_t count_;
   ScalarFunction& combiner_;
+  Words inits_;
   Words state_;
+  Words element_;
   Arrays results_;
 };
 
@@ -92,7 +116,15 @@ Arrays ReduceWindow(const Instruction& op, ArraySpan operands, ScalarFunction& c
   const std::optional<CumulativeAttrs> running =
       AsRunningReduction(op.as<WindowAttrs>().window, sizes);
   if (running && sizes[running->dimension] > kLongestPlainRunningWindow) {
-    return Cumulative(*running, operands, combiner);
+    if (!running->reverse) return Cumulative(*running, operands, combiner);
+    const Shape& shape = operands[0].shape();
+    Accumulator accumulator(operands, sizes, combiner);
+    for (int64_t start : OffsetsAlong(shape, Complement(shape.rank(), {running->dimension}))) {
+      Dims line = OffsetsAlong(shape, {running->dimension});
+      for (int64_t& offset : line) offset += start;
+      accumulator.StoreSuffixes(line);
+    }
+    return accumulator.results();
   }
   const Dims counts = op.shape.Leaves()[0].dims();
   Accumulator accumulator(operands, counts, combiner);

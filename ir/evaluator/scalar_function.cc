@@ -20,8 +20,10 @@ Dims ElementOf(const Instruction& op, const Dims& tuple) {
 
 }  // namespace
 
-absl::StatusOr<ScalarFunction> ScalarFunction::Compile(const Computation& computation) {
+absl::StatusOr<ScalarFunction> ScalarFunction::Compile(const Computation& computation,
+                                                       Rounding rounding) {
   ScalarFunction function;
+  function.rounding_ = rounding;
   std::vector<Dims> arguments;
   for (size_t i = 0; i < computation.parameters().size(); ++i) {
     arguments.push_back({function.NewRegister()});
@@ -34,7 +36,8 @@ void ScalarFunction::Run() {
   for (const Step& step : steps_) {
     const auto [a, b, c] = step.operands;
     const Word result = step.op.Apply(registers_[a], registers_[b], registers_[c]);
-    registers_[step.result] = IsFloat(step.type) ? result : Narrow(step.type, result);
+    const bool wide = rounding_ == Rounding::kAtTheEnd && IsFloat(step.type);
+    registers_[step.result] = wide ? result : Narrow(step.type, result);
   }
 }
 

@@ -6,17 +6,18 @@
 
 #include "ir/evaluator/arrays.h"
 #include "ir/evaluator/scalar_op.h"
+#include "ir/queries.h"
 
 namespace meshloom::evaluator {
 
-// A combiner or comparator, flattened so that calling it for every element is cheap. Floats stay
-// in 64 bits from call to call, so long sums do not drift; only a `convert` rounds.
+// A combiner or comparator, flattened so that calling it for every element is cheap.
 class ScalarFunction {
  public:
-  static absl::StatusOr<ScalarFunction> Compile(const Computation& computation);
+  static absl::StatusOr<ScalarFunction> Compile(const Computation& computation, Rounding rounding);
 
   Word& argument(int64_t i) { return registers_[i]; }
   void Run();
+  size_t result_count() const { return results_.size(); }
   Word result(int64_t i) const { return registers_[results_[i]]; }
 
   // For a function of two scalars.
@@ -40,6 +41,7 @@ class ScalarFunction {
   absl::StatusOr<Dims> Translate(const Instruction& op, const std::vector<Dims>& operands);
   int64_t NewRegister(Word value = 0);
 
+  Rounding rounding_ = Rounding::kEveryOp;
   std::vector<Step> steps_;
   Words registers_;
   Dims results_;

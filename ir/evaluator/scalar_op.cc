@@ -22,6 +22,7 @@ double FloatArithmetic(Opcode opcode, double a, double b) {
     case kAcosh: return std::acosh(a);
     case kAsin: return std::asin(a);
     case kAsinh: return std::asinh(a);
+    case kAtan: return std::atan(a);
     case kAtanh: return std::atanh(a);
     case kCbrt: return std::cbrt(a);
     case kCeil: return std::ceil(a);
@@ -29,10 +30,12 @@ double FloatArithmetic(Opcode opcode, double a, double b) {
     case kCosh: return std::cosh(a);
     case kErf: return std::erf(a);
     case kExp: return std::exp(a);
+    case kExp2: return std::exp2(a);
     case kExpm1: return std::expm1(a);
     case kFloor: return std::floor(a);
     case kLog: return std::log(a);
     case kLog1p: return std::log1p(a);
+    case kLog2: return std::log2(a);
     case kLogistic: return 1 / (1 + std::exp(-a));
     case kNegate: return -a;
     case kRoundNearestAfz: return std::round(a);
@@ -136,6 +139,30 @@ Word Arithmetic(Opcode opcode, ElementType type, Word a, Word b) {
   return IntegerArithmetic(opcode, type, a, b);
 }
 
+// For a type below f64 the product is exact, and an inexact sum is made odd, so that rounding it
+// to that type gives what rounding once would have.
+Word FusedMultiplyAdd(ElementType type, double a, double b, double c) {
+  const double sum = std::fma(a, b, c);
+  if (type == ElementType::kF64 || !std::isfinite(sum)) return AsWord(sum);
+  const double product = a * b;
+  const double lost = std::abs(product) > std::abs(c) ? product - sum + c : c - sum + product;
+  if (lost == 0 || AsWord(sum) % 2 != 0) return AsWord(sum);
+  return AsWord(std::nextafter(sum, std::copysign(HUGE_VAL, lost)));
+}
+
+}  // namespace
+
+std::partial_ordering Order(ElementType type, FloatOrder order, Word a, Word b) {
+  if (!IsFloat(type)) return IntegerOrder(type, a, b);
+  if (order == FloatOrder::kPartial) return AsDouble(a) <=> AsDouble(b);
+  const auto key = [order](Word x) {
+    if (order == FloatOrder::kWeak && std::isnan(AsDouble(x))) return ~Word{0};
+    if (order == FloatOrder::kWeak && AsDouble(x) == 0) x = 0;
+    return x >> 63 != 0 ? ~x : x | Word{1} << 63;
+  };
+  return key(a) <=> key(b);
+}
+
 // Works on the stored bits, so that subnormals round as they do in the type itself.
 Word ReducePrecision(ElementType type, const ReducePrecisionAttrs& target, Word value) {
   if (std::isnan(AsDouble(value))) return value;
@@ -157,15 +184,6 @@ Word ReducePrecision(ElementType type, const ReducePrecisionAttrs& target, Word 
   return AsWord(std::copysign(magnitude, AsDouble(value)));
 }
 
-}  // namespace
-
-std::partial_ordering Order(ElementType type, FloatOrder order, Word a, Word b) {
-  if (!IsFloat(type)) return IntegerOrder(type, a, b);
-  if (order == FloatOrder::kPartial) return AsDouble(a) <=> AsDouble(b);
-  const auto key = [](Word x) { return x >> 63 != 0 ? ~x : x | Word{1} << 63; };
-  return key(a) <=> key(b);
-}
-
 ScalarOp::ScalarOp(const Instruction& op)
     : opcode_(op.opcode()), operand_type_(op.operand(0)->type()), result_type_(op.type()) {
   if (op.is(kCompare)) compare_ = op.as<CompareAttrs>();
@@ -182,6 +200,8 @@ Word ScalarOp::Apply(Word a, Word b, Word c) const {
       return Holds(compare_.direction, Order(operand_type_, compare_.order, a, b)) ? 1 : 0;
     case kConvert:
       return ConvertWord(operand_type_, result_type_, a);
+    case kFma:
+      return FusedMultiplyAdd(result_type_, AsDouble(a), AsDouble(b), AsDouble(c));
     case kIsFinite:
       return std::isfinite(AsDouble(a)) ? 1 : 0;
     case kReducePrecision:

@@ -27,4 +27,7 @@ class ScalarOp {
   ReducePrecisionAttrs precision_;
 };
 
+// The `reduce-precision` op.
+Word ReducePrecision(ElementType type, const ReducePrecisionAttrs& target, Word value);
+
 }  // namespace meshloom::evaluator

@@ -44,7 +44,13 @@ absl::StatusOr<Shape> Reduce(const ShapeQuery& query) {
 }
 
 absl::StatusOr<Shape> Cumulative(const ShapeQuery& query) {
-  MESHLOOM_ASSIGN(const InstructionSpan arrays, ReducedArrays(query));
+  InstructionSpan arrays = query.operands;
+  if (query.called[0]->parameters().size() == 2 * arrays.size()) {
+    MESHLOOM_TRY(CheckSameDims(arrays));
+    MESHLOOM_TRY(CheckCombiner(*query.called[0], arrays));
+  } else {
+    MESHLOOM_ASSIGN(arrays, ReducedArrays(query));
+  }
   MESHLOOM_TRY(CheckOneDim({query.attrs.as<CumulativeAttrs>().dimension}, arrays[0]->shape.rank()));
   return OneOrTuple(ShapesOf(arrays));
 }

@@ -32,7 +32,7 @@ Rule Reduce, Cumulative, ReduceWindow, SelectAndScatter, Windows, Sort, TopK, Rn
 Rule AllGather, AllReduce, AllToAll, OperandShapes, ReduceScatter;
 
 // structure.cc
-Rule AfterAll, Call, Conditional, GetTupleElement, ManualEdge, Tuple, While;
+Rule AfterAll, Call, Conditional, CustomCall, GetTupleElement, ManualEdge, Map, Scan, Tuple, While;
 
 // What the rules share; checks.cc.
 

@@ -9,6 +9,7 @@
 #include "ir/builder.h"
 #include "ir/limits.h"
 #include "ir/op_table.h"
+#include "ir/text/custom_call_text.h"
 #include "ir/text/fields.h"
 #include "ir/text/values.h"
 #include "ir/text/xla_ops.h"
@@ -18,12 +19,10 @@ namespace {
 
 using Form = OpSpelling::Form;
 
-// Hints about layout, precision and scheduling, none of which changes what an op computes here.
-constexpr absl::string_view kIgnoredAttributes[] = {"algorithm",
-                                                    "async_execution_thread",
+// Hints about layout, accuracy and scheduling, none of which changes what an op computes here.
+constexpr absl::string_view kIgnoredAttributes[] = {"async_execution_thread",
                                                     "backend_config",
                                                     "constrain_layout",
-                                                    "control-predecessors",
                                                     "conv_kind",
                                                     "convolution_kind",
                                                     "cross_program_prefetch_index",
@@ -32,13 +31,17 @@ constexpr absl::string_view kIgnoredAttributes[] = {"algorithm",
                                                     "is_composite",
                                                     "is_stable",
                                                     "mode",
-                                                    "operand_precision",
                                                     "origin",
                                                     "output_to_operand_aliasing",
                                                     "parameter_replication",
                                                     "precision_config",
                                                     "result_accuracy",
                                                     "statistics"};
+
+// What XLA's dumps say about their calls to cuDNN and the like.
+constexpr absl::string_view kIgnoredOnCustomCalls[] = {
+    "algorithm", "api_version",       "batch_group_count", "dim_labels", "feature_group_count",
+    "literal",   "operand_precision", "padding_type",      "schedule",   "window"};
 
 // Other names for the attributes in the op table's `called` column.
 struct CalleeAlias {
@@ -54,7 +57,7 @@ constexpr CalleeAlias kCalleeAliases[] = {{Opcode::kConditional, "true_computati
 // An instruction as the text refers to it.
 struct Value {
   Instruction* instruction = nullptr;  // Null after an error.
-  Dims layout;
+  std::vector<Dims> layouts;
 };
 
 // An instruction as it is written.
@@ -65,12 +68,30 @@ struct Statement {
   absl::string_view op_name;
   OpSpelling op;
   Instructions operands;
-  Dims operand_layout;  // Of the last.
+  std::vector<Dims> operand_layouts;  // Of the last.
   Attributes attrs;
   std::vector<Computation*> called;
   std::optional<size_t> sharding_offset;
   FrontendAttributes frontend_attributes;
+  MemoryContract memory_contract;  // Of a custom call.
+  bool has_control_edges = false;
 };
+
+// Import keeps calls with side effects in the text's order, which every control edge agrees with.
+void KeepInOrder(Instruction& op) {
+  if (!op.is(Opcode::kCustomCall)) return;
+  CustomCallAttrs attrs = op.as<CustomCallAttrs>();
+  attrs.has_side_effect = true;
+  op.attrs = std::move(attrs);
+}
+
+// The second element of the tuple that an asynchronous start gives.
+WrittenShape ResultOfStart(WrittenShape start) {
+  const absl::Span<const Shape> parts = start.shape.elements();
+  if (parts.size() < 2) return start;
+  const auto first = start.layouts.begin() + parts[0].Arrays().size();
+  return {parts[1], {first, first + parts[1].Arrays().size()}};
+}
 
 class ComputationParser {
  public:
@@ -141,7 +162,8 @@ class ComputationParser {
     }
     if (!in_.ok()) return {};
     Annotate(statement, **built);
-    return {*built, statement.declared ? std::move(statement.declared->layout) : Dims()};
+    if (!statement.declared) return {*built};
+    return {*built, std::move(statement.declared->layouts)};
   }
 
   void ReadOp(Statement& statement) {
@@ -232,7 +254,7 @@ class ComputationParser {
                                written->shape.ToString()));
     }
     statement.operands.push_back(value.instruction);
-    statement.operand_layout = std::move(value.layout);
+    statement.operand_layouts = std::move(value.layouts);
   }
 
   Value ReadReference() {
@@ -269,9 +291,10 @@ class ComputationParser {
   }
 
   static bool IsIgnored(const Statement& statement, absl::string_view key) {
-    return statement.op.opcode == Opcode::kCustomCall || statement.op.form == Form::kDone ||
-           statement.op.form == Form::kFirstOperand ||
-           std::count(std::begin(kIgnoredAttributes), std::end(kIgnoredAttributes), key) > 0;
+    return statement.op.form == Form::kDone || statement.op.form == Form::kFirstOperand ||
+           std::ranges::count(kIgnoredAttributes, key) > 0 ||
+           (statement.op.opcode == Opcode::kCustomCall &&
+            std::ranges::count(kIgnoredOnCustomCalls, key) > 0);
   }
 
   bool ReadAttribute(Statement& statement, absl::string_view key) {
@@ -282,8 +305,16 @@ class ComputationParser {
       in_.RawValue();
     } else if (key == "frontend_attributes") {
       statement.frontend_attributes = ReadFrontendAttributes(in_);
+    } else if (key == "control-predecessors") {
+      statement.has_control_edges = true;
+      in_.List("{}", [&] {
+        if (Instruction* earlier = ReadReference().instruction) KeepInOrder(*earlier);
+      });
     } else {
-      return ReadField(in_, scope_.placement, key, statement.attrs) || ReadCallees(statement, key);
+      return ReadField(in_, scope_.placement, key, statement.attrs) ||
+             ReadCallees(statement, key) ||
+             (statement.op.opcode == Opcode::kCustomCall &&
+              statement.memory_contract.Read(in_, key));
     }
     return true;
   }
@@ -334,6 +365,11 @@ class ComputationParser {
 
   absl::StatusOr<Instruction*> Build(Statement& statement) {
     const Shape* declared = statement.declared ? &statement.declared->shape : nullptr;
+    if (auto* call = std::get_if<CustomCallAttrs>(&statement.attrs); call && declared) {
+      WrittenShape result = *statement.declared;
+      if (statement.op.form == Form::kStart) result = ResultOfStart(std::move(result));
+      MESHLOOM_TRY(statement.memory_contract.Apply(statement.operands, result, *call));
+    }
     if (statement.op.form == Form::kPlain) return AddOp(statement, declared);
     const int first_new_id = computation_.id_bound();
     Builder builder(computation_, statement.origin);
@@ -362,12 +398,13 @@ class ComputationParser {
     }
     if (form == Form::kFirstOperand) return operands[0];
     if (form == Form::kDone) return BuildDone(builder, opcode, operands[0]);
-    return BuildBitcast(builder, operands[0], statement.operand_layout, *statement.declared);
+    return BuildBitcast(builder, operands[0], statement.operand_layouts, *statement.declared);
   }
 
   void Annotate(Statement& statement, Instruction& instruction) {
     instruction.name = statement.origin->instruction;
     instruction.frontend_attributes = std::move(statement.frontend_attributes);
+    if (statement.has_control_edges) KeepInOrder(instruction);
     if (!statement.sharding_offset) return;
     const size_t end = in_.offset();
     in_.Rewind(*statement.sharding_offset);

@@ -23,41 +23,66 @@ constexpr absl::string_view kRequired[] = {"custom_call_target",
                                            "k",
                                            "kind",
                                            "mantissa_bits",
+                                           "num_carries",
                                            "slice",
                                            "source_target_pairs",
                                            "values"};
 
 // Others that XLA's parser wants to see even at their defaults.
-constexpr absl::string_view kAlwaysPrinted[] = {"algorithm",
-                                                "collapsed_slice_dims",
-                                                "inserted_window_dims",
-                                                "offset_dims",
-                                                "scatter_dims_to_operand_dims",
-                                                "slice_sizes",
-                                                "start_index_map",
-                                                "update_window_dims"};
+constexpr absl::string_view kAlwaysPrinted[] = {
+    "collapsed_slice_dims", "inserted_window_dims",
+    "offset_dims",          "scatter_dims_to_operand_dims",
+    "slice_sizes",          "start_index_map",
+    "update_window_dims"};
 
 bool IsAmong(absl::Span<const absl::string_view> keys, absl::string_view key) {
   return std::find(keys.begin(), keys.end(), key) != keys.end();
 }
 
-// An enum's spellings, in the order of its values. Any after the last value mean the first.
-struct Spellings {
-  int values;
-  std::vector<absl::string_view> words;
-};
-Spellings SpellingsOf(Comparison /*tag*/) { return {6, {"EQ", "NE", "LT", "LE", "GT", "GE"}}; }
-Spellings SpellingsOf(FloatOrder /*tag*/) {
-  return {2, {"FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"}};
+// An enum's spellings. It is printed with the first that stands for its value.
+template <typename T>
+using Spellings = std::vector<std::pair<absl::string_view, T>>;
+
+// Pairs `words` with an enum's values, in order.
+template <typename T>
+Spellings<T> InOrder(std::initializer_list<absl::string_view> words, Spellings<T> others = {}) {
+  Spellings<T> spellings;
+  for (absl::string_view word : words) spellings.emplace_back(word, T(spellings.size()));
+  spellings.insert(spellings.end(), others.begin(), others.end());
+  return spellings;
 }
-Spellings SpellingsOf(RngAlgorithm /*tag*/) {
-  return {3, {"rng_default", "rng_philox", "rng_three_fry"}};
+
+auto SpellingsOf(Comparison /*tag*/) {
+  return InOrder<Comparison>({"EQ", "NE", "LT", "LE", "GT", "GE"});
 }
-Spellings SpellingsOf(FusionKind /*tag*/) {
-  return {2, {"kLoop", "kMatmul", "kInput", "kOutput", "kCustom"}};
+auto SpellingsOf(FloatOrder /*tag*/) {
+  using enum FloatOrder;
+  return InOrder<FloatOrder>(
+      {"FLOAT", "TOTALORDER", "WEAK"},
+      {{"PARTIAL", kPartial}, {"TOTAL", kTotal}, {"SIGNED", kPartial}, {"UNSIGNED", kPartial}});
 }
-Spellings SpellingsOf(RingDescriptor::Direction /*tag*/) {
-  return {2, {"forward", "bidirectional"}};
+auto SpellingsOf(RngAlgorithm /*tag*/) {
+  return InOrder<RngAlgorithm>({"rng_default", "rng_philox", "rng_three_fry"});
+}
+auto SpellingsOf(FusionKind /*tag*/) {
+  using enum FusionKind;
+  return InOrder<FusionKind>({"kLoop", "kMatmul"},
+                             {{"kInput", kLoop}, {"kOutput", kLoop}, {"kCustom", kLoop}});
+}
+auto SpellingsOf(RingDescriptor::Direction /*tag*/) {
+  return InOrder<RingDescriptor::Direction>({"forward", "bidirectional"});
+}
+auto SpellingsOf(OperandPrecision /*tag*/) {
+  using enum OperandPrecision;
+  return InOrder<OperandPrecision>({"default", "high", "highest"},
+                                   {{"DEFAULT", kDefault}, {"HIGH", kHigh}, {"HIGHEST", kHighest}});
+}
+auto SpellingsOf(DotAlgorithm /*tag*/) {
+  Spellings<DotAlgorithm> spellings;
+  for (const DotAlgorithmInfo& info : DotAlgorithms()) {
+    spellings.emplace_back(info.name, DotAlgorithm(spellings.size()));
+  }
+  return spellings;
 }
 
 // The parts of `window={...}`. Each gives one number a dimension, except that `pad` gives two.
@@ -94,7 +119,15 @@ class ValueReader {
   template <typename T>
     requires std::is_enum_v<T>
   void Read(T& value) {
-    value = static_cast<T>(ReadChoice(SpellingsOf(value)));
+    value = ReadChoice(SpellingsOf(value));
+  }
+
+  void Read(OperandPrecision& value) {
+    in_.List("{}", [&] { value = std::max(value, ReadChoice(SpellingsOf(value))); });
+  }
+
+  void Read(std::vector<Dims>& lists) {
+    in_.List("{}", [&] { Read(lists.emplace_back()); });
   }
 
   void Read(DevicePairs& pairs) {
@@ -171,12 +204,15 @@ class ValueReader {
   }
 
  private:
-  int ReadChoice(const Spellings& spellings) {
-    for (int i = 0; i < spellings.words.size(); ++i) {
-      if (in_.TryWord(spellings.words[i])) return i < spellings.values ? i : 0;
+  template <typename T>
+  T ReadChoice(const Spellings<T>& spellings) {
+    std::vector<absl::string_view> words;
+    for (const auto& [word, value] : spellings) {
+      if (in_.TryWord(word)) return value;
+      words.push_back(word);
     }
-    in_.FailExpecting(absl::StrCat("one of ", absl::StrJoin(spellings.words, ", ")));
-    return 0;
+    in_.FailExpecting(absl::StrCat("one of ", absl::StrJoin(words, ", ")));
+    return {};
   }
 
   // `1_2x3_4`: for each dimension, from `fewest` to `most` numbers.
@@ -220,7 +256,17 @@ std::string Text(const DeviceGroups& value) { return value.ToString(); }
 template <typename T>
   requires std::is_enum_v<T>
 std::string Text(T value) {
-  return std::string(SpellingsOf(value).words[static_cast<int>(value)]);
+  return std::string(SpellingsOf(value)[static_cast<int>(value)].first);
+}
+
+std::string Text(OperandPrecision value) {
+  const std::string word = Text<OperandPrecision>(value);
+  return absl::StrCat("{", word, ",", word, "}");
+}
+
+std::string Text(const std::vector<Dims>& lists) {
+  const auto append = [](std::string* out, const Dims& list) { *out += Text(list); };
+  return absl::StrCat("{", absl::StrJoin(lists, ",", append), "}");
 }
 
 std::string Text(const DevicePairs& pairs) {
@@ -294,8 +340,8 @@ void AppendChangedFields(const T& attrs, std::string& out) {
   size_t next = 0;
   T::Fields(attrs, [&]<typename Field>(const char* key, const Field& field) {
     const bool is_default = field == *static_cast<const Field*>(default_fields[next++]);
-    const bool is_wanted = std::is_same_v<T, DimensionsAttrs> || IsAmong(kRequired, key) ||
-                           IsAmong(kAlwaysPrinted, key);
+    const bool is_wanted = std::is_same_v<T, DimensionsAttrs> || std::is_same_v<T, RngAttrs> ||
+                           IsAmong(kRequired, key) || IsAmong(kAlwaysPrinted, key);
     if (is_default && !is_wanted) return;
     absl::StrAppend(&out, ", ", key, "=", Text(field));
   });
@@ -304,6 +350,8 @@ void AppendChangedFields(const T& attrs, std::string& out) {
 }  // namespace
 
 bool ReadField(Reader& in, PlacementReader& placement, absl::string_view key, Attributes& attrs) {
+  // Newer XLA calls a comparison's type its order.
+  if (key == "order" && std::holds_alternative<CompareAttrs>(attrs)) key = "type";
   bool found = false;
   const auto read_if_named = [&](absl::string_view name, auto& field) {
     if (name != key) return;

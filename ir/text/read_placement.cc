@@ -158,7 +158,8 @@ Sharding PlacementReader::ReadNamed(int64_t rank) {
   const size_t start = in_.offset();
   Sharding sharding = {.mesh = ReadMesh(), .dims = std::vector<DimSharding>(rank)};
   const Mesh& mesh = *sharding.mesh;
-  if (!in_.Try(",") || TryWholeMesh(in_, sharding) || in_.Peek() != '[') return sharding;
+  in_.Try(",");
+  if (TryWholeMesh(in_, sharding) || in_.Peek() != '[') return sharding;
 
   Axes used;
   const auto read_axes = [&](bool* open = nullptr) {
@@ -195,7 +196,7 @@ Sharding PlacementReader::ReadNamed(int64_t rank) {
 MeshPtr PlacementReader::ReadMesh() {
   const size_t start = in_.offset();
   Mesh mesh;
-  if (in_.TryWord("maximal_mesh")) {
+  if (in_.TryWord("maximal_mesh") || in_.TryWord("single_device")) {
     in_.Expect("[");
     if (!in_.TryKey("device_id")) in_.FailExpecting("device_id=");
     mesh.devices = {ReadDevice()};

@@ -82,7 +82,9 @@ Shape ReadNested(Reader& in, WrittenShape& written) {
   if (type == ElementType::kToken) dims.clear();
   Shape shape(type.value_or(ElementType::kF32), std::move(dims));
   in.Fail(start, CheckLimits(shape));
-  written.layout = ReadLayout(in, shape.rank());
+  Dims layout = ReadLayout(in, shape.rank());
+  if (std::ranges::is_sorted(layout, std::greater())) layout.clear();
+  if (shape.is_array()) written.layouts.push_back(std::move(layout));
   return shape;
 }
 
@@ -94,10 +96,7 @@ WrittenShape ReadShape(Reader& in) {
   const size_t start = in.offset();
   WrittenShape written;
   written.shape = ReadNested(in, written);
-  if (written.shape.is_tuple()) {
-    in.Fail(start, CheckLimits(written.shape));
-    written.layout.clear();
-  }
+  if (written.shape.is_tuple()) in.Fail(start, CheckLimits(written.shape));
   return written;
 }
 

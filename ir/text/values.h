@@ -13,7 +13,7 @@ namespace meshloom::text {
 
 struct WrittenShape {
   Shape shape;
-  Dims layout;  // Of an array, minor to major. Empty for row-major.
+  std::vector<Dims> layouts;  // Of each array inside: minor to major, or empty for row-major.
 
   // Why meshloom cannot take this shape, which then holds stand-ins. It is left to the caller to
   // report, because the op that has the shape often gives a better reason.

@@ -41,16 +41,10 @@ constexpr Refusal kRefusals[] = {
     {"rng-get-and-update-state", kStatefulRandom},
     {"stochastic-convert", "stochastic rounding"},
     {"scaled-dot", "block-scaled matmuls"},
-    {"map", "mapped computations; write them as elementwise ops"},
 };
 
 // Where the result is in the tuple that a start gives. The operands are in the other of 0 and 1.
 int64_t ResultIndex(Opcode opcode) { return opcode == Opcode::kCopy ? 0 : 1; }
-
-// The dimensions of an array, in their order in memory.
-Dims MajorToMinor(const Dims& layout, int64_t rank) {
-  return layout.empty() ? Sequence(0, rank) : Dims(layout.rbegin(), layout.rend());
-}
 
 // `x` as elements of `type`, in the same order but in no particular shape.
 Instruction* Reinterpret(Builder& builder, Instruction* x, ElementType type) {
@@ -80,7 +74,9 @@ absl::StatusOr<OpSpelling> ResolveOp(absl::string_view name) {
   }
   const std::optional<Opcode> opcode = base == "async" ? Opcode::kCall : OpcodeNamed(base);
   if (form == Form::kPlain || !opcode || Info(*opcode).arity == 0) {
-    return BadInput("unknown op '", name, "'");
+    return BadInput(
+        "unknown op '", name,
+        "'; if it is spelt right, it may come from a newer JAX than this meshloom knows");
   }
   return OpSpelling{*opcode, form};
 }
@@ -112,16 +108,16 @@ absl::StatusOr<Instruction*> BuildDone(Builder& builder, Opcode opcode, Instruct
   return opcode == Opcode::kAllReduce ? start : builder.Element(start, ResultIndex(opcode));
 }
 
-absl::StatusOr<Instruction*> BuildBitcast(Builder& builder, Instruction* x, const Dims& layout,
-                                          const WrittenShape& to) {
+absl::StatusOr<Instruction*> BuildBitcast(Builder& builder, Instruction* x,
+                                          absl::Span<const Dims> layouts, const WrittenShape& to) {
   const Shape& shape = to.shape;
   if (!shape.is_array() && shape == x->shape) return x;
   if (!shape.is_array() || !x->shape.is_array() || shape.byte_size() != x->shape.byte_size()) {
     return BadInput("bitcast: ", x->shape.ToString(), " and ", shape.ToString(),
                     " are not arrays of the same size");
   }
-  const Dims order = MajorToMinor(to.layout, shape.rank());
-  x = builder.Transpose(x, MajorToMinor(layout, x->shape.rank()));
+  const Dims order = MemoryOrder(to.layouts, 0, shape.rank());
+  x = builder.Transpose(x, MemoryOrder(layouts, 0, x->shape.rank()));
   x = builder.Reshape(Reinterpret(builder, x, shape.type()), Pick(shape.dims(), order));
   return builder.Transpose(x, InversePermutation(order));
 }

@@ -32,8 +32,8 @@ absl::StatusOr<Shape> ShapeOfStarted(Opcode opcode, const Shape& start);
 absl::StatusOr<Instruction*> BuildStart(Builder& builder, Instruction* result, const Shape& start);
 absl::StatusOr<Instruction*> BuildDone(Builder& builder, Opcode opcode, Instruction* start);
 
-// The array of shape and layout `to` that has the same bytes as `x`, laid out by `layout`.
-absl::StatusOr<Instruction*> BuildBitcast(Builder& builder, Instruction* x, const Dims& layout,
-                                          const WrittenShape& to);
+// The array of shape and layout `to` that has the same bytes as `x`, laid out by `layouts`.
+absl::StatusOr<Instruction*> BuildBitcast(Builder& builder, Instruction* x,
+                                          absl::Span<const Dims> layouts, const WrittenShape& to);
 
 }  // namespace meshloom::text

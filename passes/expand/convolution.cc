@@ -57,7 +57,8 @@ Instruction* ExpandConvolution(const Instruction& op, Builder& b) {
                                      attrs.batch_group_count > 1 ? 0 : 1, groups, b);
   const Labelled kernel = SplitGroups(op.operand(1), attrs.labels.kernel, 0, groups, b);
 
-  DotAttrs dot = {.lhs_batch = input.group, .rhs_batch = kernel.group};
+  DotAttrs dot = {
+      .lhs_batch = input.group, .rhs_batch = kernel.group, .precision = attrs.precision};
   Dims reversed;
   for (size_t i = 0; i < attrs.window.size(); ++i) {
     dot.lhs_contracting.push_back(input.value->shape.rank() +

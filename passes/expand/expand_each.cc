@@ -13,9 +13,11 @@ absl::StatusOr<bool> ExpandEach(Module& module, Opcode opcode,
     for (Instruction* op : computation->PostOrder()) {
       if (!op->is(opcode)) continue;
       Builder builder(*op);
+      const int first_new_id = computation->id_bound();
       Instruction* value = expand(*op, builder);
       MESHLOOM_TRY(builder.status());
-      value->name = op->name;
+      if (value == nullptr) continue;
+      if (value->id() >= first_new_id) value->name = op->name;
       op->ReplaceWith(value);
       computation->Remove(op);
       changed = true;
@@ -37,8 +39,7 @@ Instruction* FlatPositions(const Shape& shape, DimSpan strides, Builder& b) {
 }
 
 Instruction* NeutralValue(const Computation& combiner, Instruction* init, Builder& b) {
-  const std::optional<Opcode> opcode = CombinerOpcode(combiner);
-  const std::optional<Literal> identity = opcode ? IdentityOf(*opcode, init->type()) : std::nullopt;
+  const std::optional<Literal> identity = IdentityOf(combiner);
   return !identity || identity == SplatValue(*init) ? init : b.Constant(*identity);
 }
 

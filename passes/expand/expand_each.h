@@ -4,7 +4,7 @@
 
 namespace meshloom {
 
-// Replaces every `opcode` in the module with what `expand` builds from it.
+// Replaces every `opcode` in the module with what `expand` builds from it, unless that is null.
 absl::StatusOr<bool> ExpandEach(Module& module, Opcode opcode,
                                 Instruction* (*expand)(const Instruction& op, Builder& b));
 

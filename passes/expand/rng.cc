@@ -90,10 +90,13 @@ Bits Philox(State& state, const Shape& shape, Builder& b) {
   return position.Choose(block_bits - 1, first, second);
 }
 
-std::array<Bits, 2> ThreefryBlock(const Bits& key, const Bits& counter) {
-  const std::array<Bits, 2> halves = {key.Low(), key.High()};
-  const std::array<Bits, 3> keys = {halves[0], halves[1], halves[0] ^ halves[1] ^ kThreefryParity};
-  std::array<Bits, 2> x = {counter.Low() + keys[0], counter.High() + keys[1]};
+using Pair = std::array<Bits, 2>;
+
+Pair Halves(const Bits& wide) { return {wide.Low(), wide.High()}; }
+
+Pair ThreefryBlock(const Pair& key, const Pair& counter) {
+  const std::array<Bits, 3> keys = {key[0], key[1], key[0] ^ key[1] ^ kThreefryParity};
+  Pair x = {counter[0] + keys[0], counter[1] + keys[1]};
   for (int round = 0; round < kThreefryRounds; ++round) {
     x[0] = x[0] + x[1];
     x[1] = x[0] ^ x[1].RotatedLeft(kThreefryRotations[round % 8]);
@@ -107,10 +110,11 @@ std::array<Bits, 2> ThreefryBlock(const Bits& key, const Bits& counter) {
 Bits Threefry(State& state, const Shape& shape, Builder& b) {
   const Shape counters = shape.WithType(ElementType::kU64);
   const bool wide = ByteWidth(shape.type()) == 8;
+  const Pair key = Halves(state[0]);
   const Bits start = state[1];
   if (wide || shape.rank() == 0) {
     const Bits position(b, FlatPositions(counters, RowMajorStrides(shape.dims()), b));
-    const std::array<Bits, 2> x = ThreefryBlock(state[0], start + position);
+    const Pair x = ThreefryBlock(key, Halves(start + position));
     state[1] = start + shape.element_count();
     return wide ? x[0].JoinedWith(x[1]) : x[0];
   }
@@ -121,7 +125,7 @@ Bits Threefry(State& state, const Shape& shape, Builder& b) {
   const Bits index(b, b.Iota(counters, dim));
   const Bits along = (index >> 1) * std::exchange(strides[dim], 0);
   const Bits across(b, FlatPositions(counters, strides, b));
-  const std::array<Bits, 2> x = ThreefryBlock(state[0], start + (along + across));
+  const Pair x = ThreefryBlock(key, Halves(start + (along + across)));
   state[1] = start + blocks.element_count();
   return index.Choose(0, x[0], x[1]);
 }
@@ -144,6 +148,11 @@ Instruction* ExpandRng(const Instruction& op, Builder& b) {
 }
 
 }  // namespace
+
+Instructions Threefry2x32(Builder& b, InstructionSpan words) {
+  const Pair x = ThreefryBlock({{{b, words[0]}, {b, words[1]}}}, {{{b, words[2]}, {b, words[3]}}});
+  return {x[0].value(), x[1].value()};
+}
 
 absl::StatusOr<bool> ExpandRngBitGenerators(Module& module, PassContext& /*context*/) {
   return ExpandEach(module, kRngBitGenerator, ExpandRng);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/builder.h"
 #include "target/pass.h"
 
 namespace meshloom {
@@ -13,5 +14,8 @@ namespace meshloom {
 // Each element computes its whole block. That repeats work, but it fuses into its reader and can be
 // sharded in any way with no communication.
 absl::StatusOr<bool> ExpandRngBitGenerators(Module& module, PassContext& context);
+
+// The two words of a Threefry block, from arrays of a key's two and a counter's two.
+Instructions Threefry2x32(Builder& b, InstructionSpan words);
 
 }  // namespace meshloom

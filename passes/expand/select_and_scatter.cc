@@ -48,8 +48,7 @@ Instruction* MaskTaps(Instruction* taps, const Window& window, DimSpan operand_s
   return taps;
 }
 
-// Picks one of two (value, tap) pairs. `select` favours its first operand, so it is always given
-// the earlier tap first, and the order of the reduction does not matter.
+// Picks one of two (value, tap) pairs, of which the first has the earlier tap.
 Computation* Chooser(const Computation& select, ElementType type, Builder& outer) {
   Computation* chooser = outer.computation().parent().AddComputation("choose");
   Builder b(*chooser, outer.origin());
@@ -57,15 +56,11 @@ Computation* Chooser(const Computation& select, ElementType type, Builder& outer
   Instruction* a_tap = b.Parameter(Shape::Scalar(ElementType::kS32), "a_tap");
   Instruction* c = b.Parameter(Shape::Scalar(type), "b");
   Instruction* c_tap = b.Parameter(Shape::Scalar(ElementType::kS32), "b_tap");
-  Instruction* in_order = b.Compare(Comparison::kLt, a_tap, c_tap);
-  Instruction* first = b.Select(in_order, a, c);
-  Instruction* second = b.Select(in_order, c, a);
-  Instruction* first_tap = b.Binary(kMinimum, a_tap, c_tap);
-  Instruction* second_tap = b.Binary(kMaximum, a_tap, c_tap);
-  Instruction* is_tap = b.Compare(Comparison::kNe, first_tap, b.Index(kNoTap));
-  Instruction* keep = b.Binary(kAnd, is_tap, InlineInto(*chooser, select, {first, second}));
-  chooser->set_root(
-      b.Tuple({b.Select(keep, first, second), b.Select(keep, first_tap, second_tap)}));
+  Instruction* no_tap = b.Index(kNoTap);
+  Instruction* is_tap = b.Compare(Comparison::kNe, a_tap, no_tap);
+  Instruction* wins = b.Binary(kAnd, is_tap, InlineInto(*chooser, select, {a, c}));
+  Instruction* keep = b.Binary(kOr, wins, b.Compare(Comparison::kEq, c_tap, no_tap));
+  chooser->set_root(b.Tuple({b.Select(keep, a, c), b.Select(keep, a_tap, c_tap)}));
   return chooser;
 }
 

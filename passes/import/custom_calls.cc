@@ -8,6 +8,8 @@
 
 #include "ir/builder.h"
 #include "ir/op_table.h"
+#include "passes/expand/rng.h"
+#include "passes/import/gamma_functions.h"
 
 namespace meshloom {
 namespace {
@@ -31,6 +33,26 @@ absl::StatusOr<Instruction*> TopK(const Instruction& call, PassContext& /*contex
   return Builder(call).Add(Opcode::kTopK, call.operands(), attrs);
 }
 
+template <Instruction* (*kFunction)(Builder&, Instruction*)>
+absl::StatusOr<Instruction*> OfFloats(const Instruction& call, PassContext& context) {
+  MESHLOOM_ASSIGN(Instruction * x, Identity(call, context));
+  if (!IsFloat(x->type())) return BadInput(TargetOf(call), " takes floats");
+  Builder builder(call);
+  return kFunction(builder, x);
+}
+
+absl::StatusOr<Instruction*> Threefry(const Instruction& call, PassContext& /*context*/) {
+  const Instructions& words = call.operands();
+  const auto fits = [&](const Instruction* x) {
+    return x->type() == ElementType::kU32 && call.shape == Shape::Tuple({x->shape, x->shape});
+  };
+  if (words.size() != 4 || !std::ranges::all_of(words, fits)) {
+    return BadInput(TargetOf(call), " takes four u32 arrays of one size, and gives two");
+  }
+  Builder builder(call);
+  return builder.Tuple(Threefry2x32(builder, words));
+}
+
 // Zeros in place of arrays whose contents are unspecified, so that every run gives the same bits.
 Instruction* Blank(Builder& builder, const Shape& shape) {
   if (shape.is_array()) return builder.FillInteger(shape, 0);
@@ -47,10 +69,7 @@ absl::StatusOr<Instruction*> Unspecified(const Instruction& call, PassContext& /
 // The text does not say what a callback does. One that returns nothing is taken to be for
 // debugging, unless JAX named it as an io_callback.
 bool OnlyPrints(const Instruction& call) {
-  const std::vector<Shape> results = call.shape.Leaves();
-  return std::none_of(results.begin(), results.end(),
-                      [](const Shape& x) { return x.is_array(); }) &&
-         !absl::StrContains(call.name, "io_callback") &&
+  return call.shape.Arrays().empty() && !absl::StrContains(call.name, "io_callback") &&
          (call.origin == nullptr || !absl::EndsWith(call.origin->op_name, "io_callback"));
 }
 
@@ -78,12 +97,18 @@ struct KnownTarget {
 };
 constexpr KnownTarget kKnownTargets[] = {
     {"TopK", TopK},
+    {"cpu_lgamma_ffi", OfFloats<LogGamma>},
+    {"cu_lgamma_ffi", OfFloats<LogGamma>},
+    {"cpu_digamma_ffi", OfFloats<Digamma>},
+    {"cu_digamma_ffi", OfFloats<Digamma>},
+    {"cu_threefry2x32_ffi", Threefry},
     {"annotate_device_placement", Identity},
     {"MoveToHost", Identity},
     {"MoveToDevice", Identity},
     {"LayoutConstraint", Identity},
     {"AllocateBuffer", Unspecified},
     {"NopReturnToken", Unspecified},
+    {"dce_sink", Unspecified},
     {"xla_python_*", Callback},
     {"xla_ffi_python_*", Callback},
     {"xla_ffi_partitioned_python_*", Callback},

@@ -20,9 +20,7 @@ namespace {
 enum class Role : uint8_t { kOther, kLoopCondition, kBodyOrBranch };
 
 bool IsFlatTuple(const Shape& shape) {
-  const absl::Span<const Shape> elements = shape.elements();
-  return shape.is_tuple() &&
-         std::all_of(elements.begin(), elements.end(), [](const Shape& x) { return x.is_array(); });
+  return shape.is_tuple() && std::ranges::none_of(shape.elements(), &Shape::is_tuple);
 }
 
 class Flattener {
@@ -43,8 +41,12 @@ class Flattener {
     Instruction* root = computation_.root();
     if (role == Role::kBodyOrBranch || !root->shape.is_array()) {
       builder_.set_origin(root->origin);
-      if (!IsFlatTupleOp(*root) || !root->users().empty())
-        computation_.set_root(NewFlatTuple(root));
+      Instructions leaves = LeavesOf(root);
+      if (is_entry())
+        std::erase_if(leaves, [](const Instruction* x) { return x->shape.is_token(); });
+      if (!root->is(Opcode::kTuple) || root->operands() != leaves || !root->users().empty()) {
+        computation_.set_root(builder_.Tuple(leaves));
+      }
     }
     MESHLOOM_TRY(builder_.status());
     changed |= RemoveDeadInstructions(computation_);
@@ -52,15 +54,15 @@ class Flattener {
   }
 
  private:
+  bool is_entry() const { return &computation_ == computation_.parent().entry(); }
+
   static bool IsFlatTupleOp(const Instruction& value) {
     return value.is(Opcode::kTuple) && IsFlatTuple(value.shape);
   }
 
   void VisitParameter(Instruction& parameter, Role role) {
     if (role != Role::kOther) return FlattenResult(parameter);
-    if (&computation_ == computation_.parent().entry() && !parameter.shape.is_array()) {
-      SplitParameter(parameter);
-    }
+    if (is_entry() && !parameter.shape.is_array()) SplitParameter(parameter);
   }
 
   void Visit(Instruction& op) {
@@ -75,42 +77,38 @@ class Flattener {
       for (size_t i = 1; i < op.operands().size(); ++i) FlattenOperand(op, i);
       FlattenResult(op);
     } else if (op.is(Opcode::kCustomCall)) {
-      Instructions arrays;
-      for (Instruction* operand : op.operands()) AppendArrays(operand, arrays);
-      op.SetOperands(arrays);
-      if (!op.shape.is_array()) FlattenResult(op);
+      Instructions leaves;
+      for (Instruction* operand : op.operands()) AppendLeaves(operand, leaves);
+      op.SetOperands(leaves);
+      if (op.shape.is_tuple()) FlattenResult(op);
     }
   }
 
-  void AppendArrays(Instruction* value, Instructions& arrays) {
-    if (value->shape.is_array()) arrays.push_back(value);
+  void AppendLeaves(Instruction* value, Instructions& leaves) {
+    if (!value->shape.is_tuple()) leaves.push_back(value);
     for (size_t i = 0; i < value->shape.elements().size(); ++i) {
-      AppendArrays(builder_.Element(value, i), arrays);
+      AppendLeaves(builder_.Element(value, i), leaves);
     }
   }
 
-  Instruction* NewFlatTuple(Instruction* value) {
-    Instructions arrays;
-    AppendArrays(value, arrays);
-    return builder_.Tuple(arrays);
+  Instructions LeavesOf(Instruction* value) {
+    Instructions leaves;
+    AppendLeaves(value, leaves);
+    return leaves;
   }
 
   void FlattenOperand(Instruction& op, int64_t i) {
     Instruction* value = op.operand(i);
     if (IsFlatTupleOp(*value) && value->users().size() == 1 && !value->is_root()) return;
-    op.SetOperand(i, NewFlatTuple(value));
+    op.SetOperand(i, builder_.Tuple(LeavesOf(value)));
   }
 
-  // A value of `shape`. `array` gives the array for each leaf that is one, by its number.
+  // A value of `shape`. `make` gives each leaf, by its number.
   Instruction* Nest(const Shape& shape, int64_t& leaf,
-                    absl::FunctionRef<Instruction*(int64_t leaf, const Shape& shape)> array) {
-    if (!shape.is_tuple()) {
-      const int64_t number = leaf++;
-      return shape.is_array() ? array(number, shape)
-                              : builder_.Add(Opcode::kAfterAll, InstructionSpan());
-    }
+                    absl::FunctionRef<Instruction*(int64_t leaf, const Shape& shape)> make) {
+    if (!shape.is_tuple()) return make(leaf++, shape);
     Instructions elements;
-    for (const Shape& element : shape.elements()) elements.push_back(Nest(element, leaf, array));
+    for (const Shape& element : shape.elements()) elements.push_back(Nest(element, leaf, make));
     return builder_.Tuple(elements);
   }
 
@@ -119,14 +117,11 @@ class Flattener {
     // Takes the present users, so that they can be told from the ones added below.
     Instruction* nested = computation_.Add(Opcode::kCopy, op.shape, {&op});
     op.ReplaceWith(nested);
-    std::vector<Shape> arrays = op.shape.Leaves();
-    std::erase_if(arrays, [](const Shape& shape) { return !shape.is_array(); });
-    op.shape = Shape::Tuple(std::move(arrays));
+    op.shape = Shape::Tuple(op.shape.Leaves());
     op.shardings.clear();
     int64_t leaves = 0;
-    int64_t next = 0;
-    nested->ReplaceWith(Nest(nested->shape, leaves, [&](int64_t /*leaf*/, const Shape& /*shape*/) {
-      return builder_.Element(&op, next++);
+    nested->ReplaceWith(Nest(nested->shape, leaves, [&](int64_t leaf, const Shape& /*shape*/) {
+      return builder_.Element(&op, leaf);
     }));
     computation_.Remove(nested);
   }
@@ -135,6 +130,7 @@ class Flattener {
   void SplitParameter(Instruction& tuple) {
     int64_t leaves = 0;
     tuple.ReplaceWith(Nest(tuple.shape, leaves, [&](int64_t leaf, const Shape& shape) {
+      if (shape.is_token()) return builder_.Add(Opcode::kAfterAll, InstructionSpan());
       // Taking the tuple's number puts it just before the tuple.
       Instruction* parameter = builder_.Add(Opcode::kParameter, shape, {}, tuple.attrs);
       parameter->name = absl::StrCat(tuple.name, ".", leaf);

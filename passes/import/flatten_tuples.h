@@ -4,7 +4,7 @@
 
 namespace meshloom {
 
-// Removes tokens, and leaves only flat tuples, where an op needs one.
+// Leaves only flat tuples, where an op needs one, and no tokens among the arguments and results.
 //
 //   Before:  p = ((f32[2], s32[]), token[]) parameter(0)      After:  p.0 = f32[2] parameter(0)
 //            t = get-tuple-element(p), index=0                        p.1 = s32[] parameter(1)

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/builder.h"
+#include "ir/queries.h"
 
 namespace meshloom {
 namespace {
@@ -43,8 +44,26 @@ bool IndexBranches(Builder& builder, Instruction& op) {
   return true;
 }
 
+bool GiveAlgorithmItsTypes(Builder& builder, Instruction& op, const DotAlgorithmInfo& algorithm) {
+  if (!IsFloat(op.type())) return false;
+  const int first_new_id = op.parent().id_bound();
+  for (int side : {0, 1}) {
+    Instruction* x = op.operand(side);
+    op.SetOperand(side, builder.Convert(x, algorithm.operands.value_or(x->type())));
+  }
+  if (algorithm.sum && IsNarrowFloat(*algorithm.sum) && op.type() != algorithm.sum) {
+    op.ReplaceWith(builder.computation().Add(Opcode::kConvert, op.shape, {&op}));
+    op.users()[0]->origin = op.origin;
+    op.shape = op.shape.WithType(*algorithm.sum);
+  }
+  return op.parent().id_bound() > first_new_id;
+}
+
 bool Normalize(Builder& builder, Instruction& op) {
   if (op.is(Opcode::kClamp) || op.is(Opcode::kSelect)) return BroadcastScalarOperands(builder, op);
+  if (const DotPrecision* precision = PrecisionOf(op)) {
+    return GiveAlgorithmItsTypes(builder, op, precision->info());
+  }
   if (op.is(Opcode::kAllToAll)) return StackAllToAll(builder, op);
   return op.is(Opcode::kConditional) && IndexBranches(builder, op);
 }

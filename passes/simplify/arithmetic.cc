@@ -21,7 +21,29 @@ bool IsFilledWith(const Instruction& value, const Literal& scalar) {
 
 Instruction* Copy(const Instruction& op, Builder& /*b*/) { return op.operand(0); }
 
-// x + 0, 1 * x, maximum(x, -inf), ... => x
+// Which zero a sum of zeros gives depends on how it is done, so either will do.
+bool IsSum(const Instruction* value) {
+  while (value->is(kConvert) || value->is(kReshape) || value->is(kTranspose))
+    value = value->operand(0);
+  if (value->is(kReduce) || value->is(kAllReduce) || value->is(kReduceScatter)) {
+    return CombinerOpcode(*value->called[0]) == kAdd;
+  }
+  return PrecisionOf(*value) != nullptr;
+}
+
+// x + -0, x - 0 => x. The other zero turns -0 into 0.
+Instruction* ZeroTerm(const Instruction& op, Builder& /*b*/) {
+  for (int side = 1; side >= (op.is(kAdd) ? 0 : 1); --side) {
+    const std::optional<Literal> term = SplatValue(*op.operand(side));
+    if (!term || term->GetDouble(0) != 0) continue;
+    Instruction* x = op.operand(1 - side);
+    if (!IsFloat(op.type()) || std::signbit(term->GetDouble(0)) == op.is(kAdd) || IsSum(x))
+      return x;
+  }
+  return nullptr;
+}
+
+// 1 * x, maximum(x, -inf), ... => x
 Instruction* IdentityOperand(const Instruction& op, Builder& /*b*/) {
   for (int side : {1, 0}) {
     const std::optional<Literal> splat = SplatValue(*op.operand(side));
@@ -30,7 +52,7 @@ Instruction* IdentityOperand(const Instruction& op, Builder& /*b*/) {
   return nullptr;
 }
 
-// x - 0, x << 0, x / 1, power(x, 1) => x
+// x << 0, x / 1, power(x, 1) => x
 Instruction* RightIdentity(const Instruction& op, Builder& /*b*/) {
   return IsSplatOf(*op.operand(1), op.is(kDivide) || op.is(kPower) ? 1 : 0) ? op.operand(0)
                                                                             : nullptr;
@@ -184,9 +206,9 @@ Instruction* ComputeBeforeBroadcast(const Instruction& op, Builder& b) {
 Rules ArithmeticRules() {
   return {
       {{kCopy}, Copy},
-      {{kAdd, kAnd, kMaximum, kMinimum, kMultiply, kOr, kXor}, IdentityOperand},
-      {{kDivide, kPower, kShiftLeft, kShiftRightArithmetic, kShiftRightLogical, kSubtract},
-       RightIdentity},
+      {{kAdd, kSubtract}, ZeroTerm},
+      {{kAnd, kMaximum, kMinimum, kMultiply, kOr, kXor}, IdentityOperand},
+      {{kDivide, kPower, kShiftLeft, kShiftRightArithmetic, kShiftRightLogical}, RightIdentity},
       {{kAnd, kMultiply, kOr}, AbsorbingOperand},
       {{kAnd, kMaximum, kMinimum, kOr}, Idempotent},
       {{kNegate, kNot}, Involution},

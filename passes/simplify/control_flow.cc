@@ -117,6 +117,7 @@ Instruction* OldElement(const Instruction& loop, int64_t index, const Dims& carr
   const auto place = std::lower_bound(carried.begin(), carried.end(), index);
   if (place != carried.end() && *place == index) return b.Element(state, place - carried.begin());
   const Instruction& initial = *loop.operand(0)->operand(index);
+  if (initial.shape.is_token()) return b.Add(kAfterAll, InstructionSpan());
   return IsFreeToRebuild(initial) ? Rebuild(initial, b.computation())
                                   : b.Uninitialized(initial.shape);
 }
@@ -145,7 +146,7 @@ Instruction* ShrinkState(const Instruction& op, Builder& b) {
     return OnlyElementsAreRead(*part->parameters()[0]);
   };
   if (!HasOpenState(op) || !OnlyElementsAreRead(op) || !std::ranges::all_of(op.called, is_open) ||
-      !std::ranges::all_of(op.shape.elements(), &Shape::is_array)) {
+      std::ranges::any_of(op.shape.elements(), &Shape::is_tuple)) {
     return nullptr;
   }
   const Dims carried = CarriedElements(op);

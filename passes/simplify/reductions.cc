@@ -11,29 +11,30 @@ namespace {
 
 using enum Opcode;
 
-// The op of a reduction of one array that starts from that op's identity.
-std::optional<Opcode> PlainCombiner(const Instruction& op) {
-  const std::optional<Opcode> opcode = CombinerOpcode(*op.called[0]);
-  if (!opcode) return std::nullopt;
-  const std::optional<Literal> init = SplatValue(*op.operand(1));
-  return init && init == IdentityOf(*opcode, op.type()) ? opcode : std::nullopt;
-}
-
 // A reduction that meets one element at a time just combines it with the initial value.
 Instruction* ReduceOneElement(const Instruction& op, Builder& b) {
-  const Dims dims = op.is(kReduce) ? DimensionsOf(op) : Dims{op.as<CumulativeAttrs>().dimension};
   const std::optional<Opcode> opcode = CombinerOpcode(*op.called[0]);
-  if (!opcode || Product(Pick(op.operand(0)->dims(), dims)) != 1) return nullptr;
-  return b.Binary(*opcode, b.Reshape(op.operand(0), op.dims()), op.operand(1));
+  if (!opcode || Product(Pick(op.operand(0)->dims(), DimensionsOf(op))) != 1) return nullptr;
+  Instruction* x = b.Reshape(op.operand(0), op.dims());
+  return IsIdentityFor(*op.called[0], *op.operand(1)) ? x : b.Binary(*opcode, x, op.operand(1));
 }
 
-// reduce(reduce(x)) => reduce(x)
+Instruction* ScanOneElement(const Instruction& op, Builder& b) {
+  const bool has_inits = op.operands().size() > op.shape.leaf_count();
+  const int64_t length = op.operand(0)->shape.dim(op.as<CumulativeAttrs>().dimension);
+  return length == 1 && !has_inits ? AsResultOf(op, op.operands(), b) : nullptr;
+}
+
+// reduce(reduce(x)) => reduce(x), unless the inner one rounds to a narrow type.
 Instruction* MergeReduces(const Instruction& op, Builder& b) {
   const Instruction* inner = OperandIf(op, kReduce);
-  if (inner == nullptr || OnlyUser(*inner) == nullptr || !PlainCombiner(*inner) ||
-      PlainCombiner(*inner) != CombinerOpcode(*op.called[0])) {
+  if (inner == nullptr || OnlyUser(*inner) == nullptr ||
+      !IsIdentityFor(*inner->called[0], *inner->operand(1))) {
     return nullptr;
   }
+  const std::optional<Opcode> opcode = CombinerOpcode(*inner->called[0]);
+  const bool rounds = IsNarrowFloat(op.type()) && (opcode == kAdd || opcode == kMultiply);
+  if (rounds || opcode != CombinerOpcode(*op.called[0])) return nullptr;
   const Dims kept = Complement(inner->operand(0)->shape.rank(), DimensionsOf(*inner));
   Dims dims = Concat(DimensionsOf(*inner), Pick(kept, DimensionsOf(op)));
   std::ranges::sort(dims);
@@ -59,10 +60,8 @@ Instruction* SortOneElement(const Instruction& op, Builder& b) {
 
 Rules ReductionRules() {
   return {
-      {{kCumulative, kReduce}, ReduceOneElement},
-      {{kReduce}, MergeReduces},
-      {{kReduce}, ReduceOfTranspose},
-      {{kSort}, SortOneElement},
+      {{kCumulative}, ScanOneElement}, {{kReduce}, ReduceOneElement}, {{kReduce}, MergeReduces},
+      {{kReduce}, ReduceOfTranspose},  {{kSort}, SortOneElement},
   };
 }
 

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/op_table.h"
+#include "ir/rewrite.h"
 
 namespace meshloom::simplify {
 
@@ -45,11 +46,6 @@ inline const Dims& DimensionsOf(const Instruction& op) {
 inline Instruction* ScalarSource(Instruction* value) {
   if (value->is(Opcode::kBroadcast)) value = value->operand(0);
   return value->shape.rank() == 0 ? value : nullptr;
-}
-
-// One value for each array of the result of `op`.
-inline Instruction* AsResultOf(const Instruction& op, InstructionSpan arrays, Builder& b) {
-  return op.shape.is_tuple() ? b.Tuple(arrays) : arrays[0];
 }
 
 }  // namespace meshloom::simplify

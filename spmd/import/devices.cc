@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <memory>
+#include <ranges>
 #include <utility>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/match.h>
 
 #include "ir/builder.h"
@@ -152,6 +154,25 @@ bool IsAnnotation(const Instruction* op) {
   return absl::StartsWith(op->as<CustomCallAttrs>().target, "SPMD");
 }
 
+// Those that a result or a side effect needs.
+Instructions LiveInstructions(const Module& module) {
+  Instructions live;
+  absl::flat_hash_set<const Computation*> called = {module.entry()};
+  const std::vector<Computation*> computations = module.PostOrder();
+  for (const Computation* computation : std::views::reverse(computations)) {
+    if (!called.contains(computation)) continue;
+    std::vector<bool> needed(computation->id_bound());
+    const Instructions order = computation->PostOrder();
+    for (Instruction* op : std::views::reverse(order)) {
+      if (!needed[op->id()] && !op->is_root() && !HasSideEffect(*op)) continue;
+      live.push_back(op);
+      for (const Instruction* operand : op->operands()) needed[operand->id()] = true;
+      called.insert(op->called.begin(), op->called.end());
+    }
+  }
+  return live;
+}
+
 void ReplaceByTable(Instruction* op, Dims values) {
   Builder builder(*op);
   op->ReplaceWith(builder.Convert(builder.DeviceValue(std::move(values)), op->type()));
@@ -234,10 +255,25 @@ absl::Status CountDevices(Module& module, std::optional<int64_t> requested) {
   return absl::OkStatus();
 }
 
-bool LooksPartitioned(const Module& module) {
-  if (absl::EndsWith(module.entry()->name, "_spmd")) return true;
-  const Instructions all = AllInstructions(module);
-  return std::ranges::any_of(all, SpeaksOfPartitions) && std::ranges::none_of(all, IsAnnotation);
+bool LooksPartitioned(const Module& module, Remarks& remarks) {
+  const Instruction* witness = module.entry()->root();
+  std::string reason = "the name of its entry ends in _spmd";
+  if (!absl::EndsWith(module.entry()->name, "_spmd")) {
+    const Instructions live = LiveInstructions(module);
+    const auto found = std::ranges::find_if(live, SpeaksOfPartitions);
+    if (found == live.end() || std::ranges::any_of(live, IsAnnotation)) return false;
+    witness = *found;
+    reason = absl::StrCat("it has this ", Info(witness->opcode()).name, " and no shard_map");
+  }
+  if (module.device_count() > 1) {
+    remarks.push_back({.kind = Remark::Kind::kNote,
+                       .pass = "import-shardings",
+                       .origin = witness->origin,
+                       .message = absl::StrCat(
+                           "the module is taken as already partitioned, with the shapes of one of ",
+                           module.device_count(), " devices, because ", reason)});
+  }
+  return true;
 }
 
 absl::Status NumberCollectives(Module& module) {

@@ -208,7 +208,7 @@ absl::StatusOr<bool> ImportShardings(Module& module, PassContext& context) {
   }
   MESHLOOM_TRY(ImportShardy(module));
   MESHLOOM_TRY(CountDevices(module, requested));
-  const bool partitioned = LooksPartitioned(module);
+  const bool partitioned = LooksPartitioned(module, context.remarks);
   ShareMeshes(module);
   MESHLOOM_TRY(ImportGspmdRegions(module));
   MESHLOOM_TRY(NumberCollectives(module));

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/graph.h"
+#include "ir/remarks.h"
 #include "ir/sharding.h"
 
 namespace meshloom {
@@ -17,8 +18,9 @@ absl::Status ImportShardy(Module& module);
 // Sets the module's counts of replicas and partitions, and checks that everything fits them.
 absl::Status CountDevices(Module& module, std::optional<int64_t> requested);
 
-// Whether the shapes are per-device already, as in a dump from after XLA's partitioner.
-bool LooksPartitioned(const Module& module);
+// Whether the shapes are per-device already, as in a dump from after XLA's partitioner. That
+// changes what they mean, so a note says why.
+bool LooksPartitioned(const Module& module, Remarks& remarks);
 
 // Moves the shardings onto as few meshes as can express them, so that propagation can combine them.
 void ShareMeshes(Module& module);

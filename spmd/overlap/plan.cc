@@ -81,7 +81,7 @@ class Estimator {
             .n = Product(rhs) / (batch * k),
             .operand_type = dot.op->operand(0)->type(),
             .result_type = dot.op->type(),
-            .allow_tf32 = allow_tf32_,
+            .allow_tf32 = attrs.precision.AllowsTf32(allow_tf32_),
             .accumulates = !dot.cut && count > 1};
   }
 

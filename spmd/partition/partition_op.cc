@@ -92,9 +92,7 @@ Instruction* ShardedOp::CombineAlong(Instruction* x, const Axes& axes) const {
   return resharder.Reshard(builder, parts, to, SplitReason(op), op.called[0]).local;
 }
 
-Instruction* ShardedOp::Identity() const {
-  return builder.Constant(*IdentityOf(*CombinerOpcode(*op.called[0]), op.type()));
-}
+Instruction* ShardedOp::Identity() const { return builder.Constant(*IdentityOf(*op.called[0])); }
 
 Instruction* PartitionOp(const ShardedOp& sharded) {
   switch (sharded.op.opcode()) {

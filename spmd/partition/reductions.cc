@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/factors.h"
+#include "ir/partial_reduce.h"
 #include "ir/queries.h"
 #include "spmd/partition/handlers.h"
 
@@ -36,7 +37,7 @@ LocalGroups FindLocalGroups(Builder& builder, Instruction* all_sizes, Instructio
   Instruction* zero = builder.Index(0);
   Instruction* sizes = builder.PadInDim(builder.Convert(all_sizes, ElementType::kS32), zero, 0, 0,
                                         padded_group_count - all_sizes->shape.dim(0));
-  Instruction* ends = builder.Add(kCumulative, {sizes, zero}, CumulativeAttrs{},
+  Instruction* ends = builder.Add(kCumulative, {sizes}, CumulativeAttrs{},
                                   {builder.Combiner(kAdd, ElementType::kS32)});
   auto local = [&](Instruction* rows) {
     rows = builder.DynamicSliceInDim(rows, 0, first_group, group_count);
@@ -48,20 +49,35 @@ LocalGroups FindLocalGroups(Builder& builder, Instruction* all_sizes, Instructio
           .first_row = builder.Reshape(builder.SliceInDim(starts, 0, 0, 1), {})};
 }
 
-// With an arbitrary combiner: reduce the shard, gather those results, and reduce them in order.
-Instruction* ReduceTwice(const ShardedOp& sharded, const Dims& reduced, const Axes& axes) {
+// With any combiner. From the last split dimension to the first, each device reduces its shard
+// along that one and those after it, and the results line up in the order of the shards.
+Instruction* ReduceInOrder(const ShardedOp& sharded, Dims reduced) {
   Builder& builder = sharded.builder;
-  const size_t count = sharded.results.size();
+  const ShardedValue& input = sharded.operands[0];
   Instructions operands = sharded.LocalOperands();
-  for (size_t i = 0; i < count; ++i) {
-    operands[i] = MaskPadding(builder, sharded.operands[i], operands[count + i], reduced);
+  const absl::Span<Instruction*> arrays = absl::MakeSpan(operands).first(sharded.results.size());
+  std::ranges::sort(reduced);
+  for (size_t i = reduced.size(); i-- > 0;) {
+    const int64_t dim = reduced[i];
+    if (input.sharding.TileCount(dim) == 1) continue;
+    const Dims along(reduced.begin() + i, reduced.end());
+    Dims kept = arrays[0]->dims();
+    for (const int64_t each : along) kept[each] = 1;
+    const ShardedValue everywhere = {
+        builder.FillInteger(arrays[0]->shape.WithType(ElementType::kPred), 1), input.shape,
+        input.sharding};
+    Instruction* present = MaskPadding(
+        builder, everywhere, builder.FillInteger(Shape::Scalar(ElementType::kPred), 0), {dim});
+    const Instructions parts =
+        ReducePresent(builder, arrays, present, along, *sharded.op.called[0]);
+    const int64_t occupied = CeilDiv(input.shape.dim(dim), input.local->shape.dim(dim));
+    for (size_t k = 0; k < arrays.size(); ++k) {
+      Instruction* all =
+          sharded.GatherAlong(builder.Reshape(parts[k], kept), dim, input.sharding.dims[dim].axes);
+      arrays[k] = builder.SliceInDim(all, dim, 0, occupied);
+    }
   }
-  Instruction* local = sharded.Clone(operands);
-  for (size_t i = 0; i < count; ++i) {
-    Instruction* part = local->shape.is_tuple() ? builder.Element(local, i) : local;
-    operands[i] = sharded.GatherAlong(builder.Reshape(part, Concat({1}, part->dims())), 0, axes);
-  }
-  return sharded.Clone(operands, DimensionsAttrs{{0}});
+  return sharded.Clone(operands);
 }
 
 }  // namespace
@@ -117,7 +133,7 @@ Instruction* PartitionReduce(const ShardedOp& sharded) {
   if (axes.empty() && unreduced.empty()) return sharded.Clone(sharded.LocalOperands());
 
   const std::optional<Opcode> combiner = MonoidOf(op);
-  if (!combiner) return ReduceTwice(sharded, reduced, axes);
+  if (!combiner) return ReduceInOrder(sharded, reduced);
 
   Instruction* identity = sharded.Identity();
   Instruction* result = sharded.Clone({MaskPadding(builder, input, identity, reduced), identity});
@@ -138,7 +154,7 @@ Instruction* PartitionCumulative(const ShardedOp& sharded) {
   if (axes.empty() || input.shape.dim(dim) == 0) return sharded.Clone(sharded.LocalOperands());
 
   Instruction* identity = sharded.Identity();
-  Instruction* scan = sharded.Clone({MaskPadding(builder, input, identity, {dim}), identity});
+  Instruction* scan = sharded.Clone({MaskPadding(builder, input, identity, {dim})});
   const int64_t last = attrs.reverse ? 0 : scan->shape.dim(dim) - 1;
   Instruction* totals =
       sharded.GatherAlong(builder.SliceInDim(scan, dim, last, last + 1), dim, axes);

@@ -62,6 +62,9 @@ std::vector<Use> UnpackOperand(Instruction& op, int index) {
 
 std::vector<Use> UnpackRoot(Computation& computation) { return Unpack({&computation}); }
 
+// Tokens have no layout, so they are left out of the flow.
+bool IsToken(const Use& use) { return use.Get()->shape.is_token(); }
+
 // An opaque call is split only as its author's rule allows.
 absl::StatusOr<ShardingRule> RuleOfCustomCall(const Instruction& call) {
   const std::string* text = FindAttribute(call.frontend_attributes, kShardingRuleAttribute);
@@ -101,7 +104,7 @@ class GraphBuilder {
     std::ranges::reverse(callers_first);
     for (Computation* computation : callers_first) {
       CopyForEachUser(*computation);
-      first_values_[computation].assign(computation->id_bound(), FlowGraph::kFree);
+      first_leaves_[computation].assign(computation->id_bound(), FlowGraph::kFree);
     }
     runs_[module_.entry()] = 1;
     AddSignature();
@@ -218,6 +221,7 @@ class GraphBuilder {
     const std::vector<Use> next = UnpackRoot(body);
     const std::vector<bool> stacked = StackedElements(body);
     for (int i = 0; i < std::min(initial.size(), next.size()); ++i) {
+      if (IsToken(initial[i])) continue;
       Draft& draft =
           AddTie(loop, {initial[i], next[i]},
                  {{&loop, i}, {condition.parameters()[0], i}, {body.parameters()[0], i}});
@@ -237,13 +241,15 @@ class GraphBuilder {
       runs_[&branch] = runs;
       int leaf = 0;
       for (const Use& use : UnpackOperand(op, i + 1)) {
-        AddTie(op, {use}, {{branch.parameters()[0], leaf++}}).control = selector;
+        const Leaf parameter = {branch.parameters()[0], leaf++};
+        if (!IsToken(use)) AddTie(op, {use}, {parameter}).control = selector;
       }
       leaf = 0;
       for (const Use& use : UnpackRoot(branch)) results[leaf++].push_back(use);
     }
     for (int i = 0; i < results.size(); ++i) {
-      if (!results[i].empty()) AddTie(op, std::move(results[i]), {{&op, i}}).control = selector;
+      if (results[i].empty() || IsToken(results[i][0])) continue;
+      AddTie(op, std::move(results[i]), {{&op, i}}).control = selector;
     }
   }
 
@@ -300,10 +306,13 @@ class GraphBuilder {
       const std::vector<Use> arrays = UnpackOperand(op, i);
       uses.insert(uses.end(), arrays.begin(), arrays.end());
     }
-    std::vector<Leaf> results;
-    for (int i = 0; i < op.shape.leaf_count(); ++i) results.push_back({&op, i});
+    std::erase_if(uses, IsToken);
     if (op.shape.is_tuple() && std::ranges::any_of(op.shape.elements(), &Shape::is_tuple)) {
       return NotSupported("a sharded program cannot have a call that returns nested tuples");
+    }
+    std::vector<Leaf> results;
+    for (int i = 0; i < op.shape.leaf_count(); ++i) {
+      if (!ShapeOf({&op, i}).is_token()) results.push_back({&op, i});
     }
     Draft& draft = AddNode(op, std::move(uses), std::move(results));
     draft.form.op = &op;
@@ -320,7 +329,7 @@ class GraphBuilder {
 
   absl::Status AddOp(Instruction& op) {
     if (IsFree(op) || op.is(Opcode::kParameter) || op.is(Opcode::kTuple) ||
-        op.is(Opcode::kGetTupleElement)) {
+        op.is(Opcode::kGetTupleElement) || op.is(Opcode::kAfterAll)) {
       return absl::OkStatus();
     }
     if (op.is(Opcode::kWhile)) {
@@ -329,7 +338,10 @@ class GraphBuilder {
       AddConditional(op);
     } else if (op.is(Opcode::kOptimizationBarrier)) {
       int leaf = 0;
-      for (const Use& use : UnpackOperand(op, 0)) AddTie(op, {use}, {{&op, leaf++}});
+      for (const Use& use : UnpackOperand(op, 0)) {
+        const Leaf result = {&op, leaf++};
+        if (!IsToken(use)) AddTie(op, {use}, {result});
+      }
     } else if (op.is(Opcode::kShardingConstraint)) {
       AddConstraint(op);
     } else if (op.is(Opcode::kToLocal) || op.is(Opcode::kToGlobal)) {
@@ -341,12 +353,15 @@ class GraphBuilder {
   }
 
   int ValueOf(const Leaf& leaf) {
-    int& first = first_values_[&leaf.holder->parent()][leaf.holder->id()];
+    int& first = first_leaves_[&leaf.holder->parent()][leaf.holder->id()];
     if (first == FlowGraph::kFree) {
-      first = graph_.values.size();
-      graph_.values.resize(first + leaf.holder->shape.leaf_count());
+      first = leaf_values_.size();
+      for (const Shape& shape : leaf.holder->shape.Leaves()) {
+        leaf_values_.push_back(shape.is_token() ? FlowGraph::kFree : graph_.values.size());
+        if (!shape.is_token()) graph_.values.emplace_back();
+      }
     }
-    return first + leaf.index;
+    return leaf_values_[first + leaf.index];
   }
 
   int ValueAt(const Use& use) {
@@ -423,7 +438,8 @@ class GraphBuilder {
   FlowGraph graph_;
   std::vector<Draft> drafts_;  // By node.
   absl::flat_hash_map<const Computation*, double> runs_;
-  absl::flat_hash_map<const Computation*, std::vector<int>> first_values_;  // By instruction.
+  absl::flat_hash_map<const Computation*, std::vector<int>> first_leaves_;  // By instruction.
+  std::vector<int> leaf_values_;
   std::map<std::pair<std::string, Dims>, int> groups_;
 };
 

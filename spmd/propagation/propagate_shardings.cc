@@ -209,9 +209,20 @@ class Propagation {
     }
   }
 
-  // Free values are whole unless remade. Tuples and their elements need no sharding of their own.
+  static void AnnotateTokens(Instruction& op) {
+    const std::vector<Shape> leaves = op.shape.Leaves();
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (!leaves[i].is_token()) continue;
+      op.shardings.resize(leaves.size());
+      op.shardings[i] = std::make_shared<Sharding>(Sharding::Replicated(0));
+    }
+  }
+
+  // Tokens are whole, and so are free values unless remade. Tuples and their elements need no
+  // sharding of their own.
   void AnnotateRest(Computation& computation) {
     for (Instruction* op : computation.PostOrder()) {
+      if (!op->is(Opcode::kTuple) && !op->is(Opcode::kGetTupleElement)) AnnotateTokens(*op);
       if (!op->shardings.empty() || !op->shape.is_array() || op->is(Opcode::kGetTupleElement)) {
         continue;
       }

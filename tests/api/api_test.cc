@@ -118,6 +118,28 @@ TEST(Api, CustomCallsRunInOrderAndTheirFailuresStopEveryDevice) {
               HasSubstr("'copy' failed on device 1: as asked"));
 }
 
+// Not in the suite that is also emulated, because the handler reads host memory.
+TEST(CpuApi, CustomCallsGetTheirLayoutsAndAliases) {
+  const auto add_positions = [](const CallFrame& frame) {
+    EXPECT_THAT(frame.inputs[0].dims, ElementsAre(3, 2));
+    EXPECT_EQ(frame.inputs[0].data, frame.outputs[0].data);
+    for (int i = 0; i < 6; ++i) static_cast<float*>(frame.outputs[0].data)[i] += 10.0F * i;
+    return absl::OkStatus();
+  };
+  ASSERT_EQ(ErrorOf(RegisterCustomCall("add_positions", BackendChoice::kCpu, add_positions)), "");
+  const HloModule module = Ok(HloModule::Parse(R"(ENTRY main {
+    x = f32[2,3] parameter(0), sharding={devices=[2,1]<=[2]}
+    y = f32[2,3]{0,1} custom-call(x), custom_call_target="add_positions",
+        operand_layout_constraints={f32[2,3]{0,1}}, output_to_operand_aliasing={{}: (0, {})}
+    ROOT t = tuple(y, negate(x))
+  })"));
+  const Executable executable = Ok(Executable::Load(
+      Ok(CompiledProgram::Compile(module, {.target = "cpu"})), {.backend = BackendChoice::kCpu}));
+  const std::vector<Array> results = Ok(executable.Run({Floats({2, 3}, {1, 2, 3, 4, 5, 6})}));
+  EXPECT_THAT(ValuesOf(results[0]), ElementsAre(1, 22, 43, 14, 35, 56));
+  EXPECT_THAT(ValuesOf(results[1]), ElementsAre(-1, -2, -3, -4, -5, -6));
+}
+
 TEST(Api, SavedProgramsRunOnWhateverIsHere) {
   const Scratch scratch;
   for (const char* target : {"cpu", "a100", "h100"}) {

@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include "backend_cpu/matmul/library_choice.h"
 #include "tests/backend_cpu/harness.h"
 
 namespace meshloom::cpu {
@@ -155,6 +156,14 @@ TEST_F(Matmuls, SiblingsAndEpilogues) {
     for (double& x : expected) x = 2 * x + 100;
     ExpectSame(Dense({.dims = {rows, n}, .strides = {1, rows}}, arrays[5]), expected);
   }
+}
+
+TEST(LibraryChoice, TakesOneDnnOnlyForInstructionsThatOurKernelsLack) {
+  const InstructionSets amx = {.wide_vectors = true, .matrix_unit = true};
+  EXPECT_FALSE(OneDnnIsFaster(ElementType::kBF16, {.wide_vectors = true}));
+  EXPECT_TRUE(OneDnnIsFaster(ElementType::kBF16, amx));
+  EXPECT_FALSE(OneDnnIsFaster(ElementType::kF32, amx));
+  EXPECT_TRUE(OneDnnIsFaster(ElementType::kF32, {}));
 }
 
 }  // namespace

@@ -150,6 +150,12 @@ TEST_F(Cli, NearMissesNameTheCauseAndTheCure) {
   scratch_.Write("bad.hlo", "main {\n  a = f32[4] parameter(0)\n  b = f32[5] negate(a)\n}\n");
   scratch_.Write("elided.hlo", "main {\n  a = f32[64] constant({...})\n  b = negate(a)\n}\n");
   scratch_.Write("opaque.hlo", R"(main { a = f32[4] custom-call(), custom_call_target="flash" })");
+  scratch_.Write(
+      "misspelt.hlo",
+      R"(main { a = f32[4] custom-call(), custom_call_target="log", custom_call_has_side_efect=true })");
+  scratch_.Write("future.hlo", "main { a = f32[4] parameter(0)  b = f32[4] exp10(a) }");
+  scratch_.Write("local.hlo",
+                 "HloModule m, num_partitions=2\nmain_spmd { p = u32[] partition-id() }");
   scratch_.Write("new.textproto", "format_version: 2\n");
   scratch_.Write("slow.textproto", "format_version: 1\nf32_flop: 1e9\n");
   const std::pair<const char*, const char*> refusals[] = {
@@ -173,6 +179,10 @@ TEST_F(Cli, NearMissesNameTheCauseAndTheCure) {
       {"compile mlp.hlo --memory-limit=lots", "is not a size"},
       {"run elided.hlo", "as_text"},
       {"run opaque.hlo", "the custom call 'flash' has no handler"},
+      {"compile misspelt.hlo", "no attribute 'custom_call_has_side_efect'"},
+      {"compile future.hlo", "newer JAX"},
+      {"run local.hlo", "note: the module is taken as already partitioned"},
+      {"run local.hlo", "out0 differs between devices 0 and 1"},
       {"run scaled.hlo --inputs=double.npz", ".astype(np.float32)"},
       {"run scaled.hlo --inputs=turned.npz", "transposed"},
       {"run scaled.hlo --inputs=typo.npz", "'token' (did you mean 'tokens'?)"},

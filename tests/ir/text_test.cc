@@ -86,7 +86,7 @@ ENTRY main.3 {
   x.1 = f32[2,3] parameter(0)
   n = s32[] parameter(1)
   v = f32[2] constant({1, 2})
-  dot.2 = f32[3] dot(v, x.1), lhs_contracting_dims={0}, rhs_contracting_dims={0}, metadata={op_name="jit(f)/dot" source_file="model.py" source_line=41}
+  dot.2 = f32[3] dot(v, x.1), lhs_contracting_dims={0}, rhs_contracting_dims={0}, operand_precision={highest,highest}, metadata={op_name="jit(f)/dot" source_file="model.py" source_line=41}
   ROOT t = (f32[3], s32[]) tuple(dot.2, n)
 }
 )");

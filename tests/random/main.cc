@@ -25,6 +25,7 @@ struct Settings {
   int64_t count = 200;
   BackendKind backend = BackendKind::kCpu;
   std::string folder = "random-failures";
+  bool full_size = false;
   int examples = 1;
   int timeout_seconds = 120;
 };
@@ -69,13 +70,17 @@ absl::Status Save(const Trial& trial, const std::string& message, const Settings
   MESHLOOM_TRY(CreateFolder(settings.folder));
   const std::string stem =
       absl::StrCat(settings.folder, "/", Name(settings.backend), "_", trial.seed);
-  NamedTensors inputs;
-  for (const Literal& value : trial.arguments)
-    inputs.push_back({absl::StrCat("arg", inputs.size()), value});
-  MESHLOOM_TRY(WriteTensorFile(stem + ".safetensors", inputs));
-
-  std::string text = absl::StrCat("// meshloom run ", stem, ".hlo --inputs=", stem, ".safetensors ",
-                                  Flags(trial, settings.backend), "\n");
+  std::string text = absl::StrCat("// meshloom compile ", stem, ".hlo");
+  if (!trial.full_size) {
+    NamedTensors inputs;
+    for (const Literal& value : trial.arguments)
+      inputs.push_back({absl::StrCat("arg", inputs.size()), value});
+    MESHLOOM_TRY(WriteTensorFile(stem + ".safetensors", inputs));
+    text = absl::StrCat("// meshloom run ", stem, ".hlo --inputs=", stem,
+                        ".safetensors --check --rtol=0 --atol=0 --seed=", trial.seed,
+                        " --backend=", Name(settings.backend));
+  }
+  absl::StrAppend(&text, " ", Flags(trial, settings.backend), "\n");
   for (absl::string_view line : absl::StrSplit(message, '\n'))
     absl::StrAppend(&text, "// ", line, "\n");
   std::printf("%s\n", text.c_str());
@@ -86,7 +91,7 @@ absl::StatusOr<bool> TryAll(const Settings& settings) {
   std::map<std::string, int64_t> kinds;
   int64_t failures = 0;
   for (uint64_t seed = settings.first_seed; seed < settings.first_seed + settings.count; ++seed) {
-    absl::StatusOr<Trial> trial = Generate(seed);
+    absl::StatusOr<Trial> trial = Generate(seed, settings.full_size);
     if (!trial.ok()) return InternalError("seed ", seed, ": ", trial.status().message());
     std::string message = CheckApart(*trial, settings);
     if (message.empty()) continue;
@@ -103,8 +108,9 @@ absl::StatusOr<bool> TryAll(const Settings& settings) {
   }
   std::string summary;
   for (const auto& [kind, count] : kinds) absl::StrAppend(&summary, count, " x ", kind, "\n");
-  absl::StrAppend(&summary, settings.count - failures, " of ", settings.count,
-                  " programs agree on ", Name(settings.backend));
+  absl::StrAppend(
+      &summary, settings.count - failures, " of ", settings.count, " programs ",
+      settings.full_size ? "compile" : absl::StrCat("agree on ", Name(settings.backend)));
   std::puts(summary.c_str());
   return failures == 0;
 }
@@ -125,6 +131,8 @@ int main(int argc, char** argv) {
   app.add_option("--count", settings.count, "How many programs")->check(CLI::PositiveNumber);
   app.add_option("--backend", backend, "Where to run; reference tries the passes alone")
       ->check(CLI::IsMember(backends));
+  app.add_flag("--full-size", settings.full_size,
+               "Only compile, at real sizes on up to 512 devices");
   app.add_option("--failures", settings.folder, "The folder for shrunk failures");
   app.add_option("--examples", settings.examples, "How many failures of each kind to shrink");
   app.add_option("--timeout", settings.timeout_seconds, "Seconds after which a program has hung");

@@ -20,19 +20,24 @@ std::multiset<std::string> OpNames(const Module& module) {
   return names;
 }
 
-void ExpectAgreement(BackendKind backend, uint64_t first_seed, int count) {
+void ExpectAgreement(BackendKind backend, uint64_t first_seed, int count, bool full_size = false) {
   for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
-    const absl::StatusOr<Trial> trial = Generate(seed);
+    const absl::StatusOr<Trial> trial = Generate(seed, full_size);
     const absl::Status status = trial.ok() ? Check(*trial, backend) : trial.status();
     EXPECT_TRUE(status.ok()) << status.message()
                              << "\nTo shrink it: scripts/random-programs --seed=" << seed
-                             << " --count=1 --backend=" << Name(backend);
+                             << " --count=1 --backend=" << Name(backend)
+                             << (full_size ? " --full-size" : "");
   }
 }
 
 TEST(RandomPrograms, AgreeAfterThePasses) { ExpectAgreement(BackendKind::kReference, 1, 100); }
 
 TEST(RandomPrograms, AgreeOnTheCpu) { ExpectAgreement(BackendKind::kCpu, 101, 150); }
+
+TEST(RandomPrograms, CompileAtFullSize) {
+  ExpectAgreement(BackendKind::kCpu, 251, 30, /*full_size=*/true);
+}
 
 // A new op fails this until the generator makes it.
 TEST(RandomPrograms, UseEveryOp) {
@@ -43,10 +48,9 @@ TEST(RandomPrograms, UseEveryOp) {
     ASSERT_TRUE(trial.ok()) << "seed " << seed << ": " << trial.status();
     for (const std::string& name : OpNames(*trial->module)) unused.erase(name);
   }
-  // Passes make the first five. The rest have no value to compare, or need replicas.
-  EXPECT_THAT(unused,
-              testing::UnorderedElementsAre("cumulative", "device-value", "fusion", "uninitialized",
-                                            "windows", "after-all", "custom-call", "replica-id"));
+  // Passes make the first five. The last needs replicas.
+  EXPECT_THAT(unused, testing::UnorderedElementsAre("cumulative", "device-value", "fusion",
+                                                    "uninitialized", "windows", "replica-id"));
 }
 
 TEST(RandomPrograms, DependOnlyOnTheSeed) {
@@ -60,7 +64,7 @@ TEST(RandomPrograms, ShrinkToTheOpAtFault) {
   };
   const auto is_flat = [](const Trial& trial) {
     return trial.module->ArrayComputations().size() == 1 &&
-           !OpNames(*trial.module).contains("to-local");
+           !OpNames(*trial.module).contains("to-local") && trial.effects.empty();
   };
   for (uint64_t seed = 1, found = 0; found < 3; ++seed) {
     Trial trial = *Generate(seed);

@@ -54,7 +54,8 @@ std::optional<bool> DropOption(Trial& trial, int64_t place) {
   if (place == 0) return !std::exchange(trial.module->donations, {}).empty();
   if (place == 1) return std::exchange(options.duplicate_windowed_loops, false);
   if (place == 2) return std::exchange(trial.for_gpu, false);
-  if (place > 3) return std::nullopt;
+  if (place == 3) return trial.DropEffects();
+  if (place > 4) return std::nullopt;
   return std::exchange(options.collective_matmul, CollectiveMatmul::kNever) !=
          CollectiveMatmul::kNever;
 }
@@ -87,7 +88,8 @@ std::optional<bool> MakeArgument(Trial& trial, int64_t place) {
   Computation& entry = op->parent();
   Instruction* root = entry.root();
   entry.set_root(op);
-  const absl::StatusOr<std::vector<Literal>> value = Evaluate(*trial.module, trial.arguments);
+  const absl::StatusOr<std::vector<Literal>> value =
+      trial.full_size ? std::vector<Literal>(1) : Evaluate(*trial.module, trial.arguments);
   entry.set_root(root);
   if (!value.ok()) return false;
   Instruction* parameter = Builder(entry).Parameter(op->shape, "cut");

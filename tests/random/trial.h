@@ -20,18 +20,27 @@ struct Trial {
   CompileOptions options;
   bool for_gpu = false;  // Off CUDA: whether to plan for a GPU all the same.
   uint64_t seed = 0;
+  bool full_size = false;            // It has no data then, and is only compiled.
+  std::vector<std::string> effects;  // The configs of the calls that each device makes, in order.
 
-  Trial Clone() const { return {module->Clone(), arguments, options, for_gpu, seed}; }
+  Trial Clone() const {
+    return {module->Clone(), arguments, options, for_gpu, seed, full_size, effects};
+  }
+  // Leaves the same results. Returns whether there were any.
+  bool DropEffects();
 };
 
-absl::StatusOr<Trial> Generate(uint64_t seed);
+// Of the custom calls that are the effects. Each takes a token and an array, and gives a token.
+inline constexpr char kRecordTarget[] = "record";
+
+absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size = false);
 
 // Prints the program, compiles that text and runs it on `backend`, with poisoned memory and
-// shuffled streams. The results must equal the evaluator's for the program as generated. With
-// kReference, the evaluator runs the outcome of the passes.
+// shuffled streams. The results must equal the evaluator's for the program as generated, and
+// its effects must come in order. With kReference, the evaluator runs the outcome of the passes.
 absl::Status Check(const Trial& trial, BackendKind backend);
 
-// The flags of `meshloom run` that repeat Check.
+// The flags with which Check compiles.
 std::string Flags(const Trial& trial, BackendKind backend);
 
 // A smaller trial that still `fails`.

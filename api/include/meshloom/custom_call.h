@@ -12,7 +12,8 @@
 
 namespace meshloom {
 
-// A dense row-major array in the device's memory.
+// A dense row-major array in the device's memory. If the call gives it another layout, `dims` are
+// in that order, major first. An output that aliases an input has the same `data`.
 struct CallBuffer {
   DType type = DType::kFloat32;
   std::vector<int64_t> dims;

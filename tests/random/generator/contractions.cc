@@ -78,7 +78,8 @@ void ParallelLayer(Scope& s) {
     return s.Constrain(x, std::move(sharding));
   };
   const auto size = [&] {
-    return AxesSize(ring) * s.draw.Integer(1, 2 + s.draw.scale()) + s.draw.Chance(0.05);
+    return AxesSize(ring) * s.draw.Integer(1, 2 + std::min<int64_t>(s.draw.scale(), 512)) +
+           s.draw.Chance(0.05);
   };
   const Dims sizes =
       s.draw.Chance(0.5) ? Dims{size(), size()} : Dims{s.draw.Integer(1, 3), size(), size()};
@@ -155,7 +156,8 @@ void RaggedDot(Scope& s) {
 Value RandomDot(Scope& s, Value lhs, double headroom) {
   DotAttrs dot = DrawLeftDims(s, lhs.rank());
   const Dims bound = Pick(lhs.dims(), Concat(dot.lhs_batch, dot.lhs_contracting));
-  const int64_t room = std::max<int64_t>(3000 / std::max<int64_t>(Product(bound), 1), 1);
+  int64_t room = std::max<int64_t>(3000 / std::max<int64_t>(Product(bound), 1), 1);
+  if (s.draw.full_size()) room = 1;  // The scale alone leaves a model's width.
   const Dims sizes = Concat(bound, s.draw.Sizes(s.draw.OneOf({0, 1, 1, 1, 1, 2}), room));
   const Dims places = DrawRightDims(s, sizes.size(), dot);
 

@@ -1,6 +1,9 @@
+#include <string>
 #include <vector>
 
+#include "ir/rewrite.h"
 #include "tests/random/generator/scope.h"
+#include "tests/random/trial.h"
 
 namespace meshloom::random_programs {
 namespace {
@@ -9,9 +12,11 @@ using enum Opcode;
 
 constexpr int kMaxDepth = 2;
 
+double CarriedBound(const Scope& s) { return s.draw.real() ? kReal : kSmall; }
+
 std::vector<Value> SomeValues(Scope& s) {
   std::vector<Value> values(s.draw.Integer(1, 3));
-  for (Value& value : values) value = s.Bounded(s.Any(), kSmall);
+  for (Value& value : values) value = s.Bounded(s.Any(), CarriedBound(s));
   return values;
 }
 
@@ -23,7 +28,7 @@ Instruction* TupleOf(Scope& s, const std::vector<Value>& values) {
 
 void KeepElements(Scope& s, Instruction* tuple) {
   for (size_t i = 0; i < tuple->shape.elements().size(); ++i)
-    s.Keep({s.b.Element(tuple, i), kSmall});
+    s.Keep({s.b.Element(tuple, i), CarriedBound(s)});
 }
 
 // A computation that takes a tuple and makes `results` from it with a few ops. With `counter`, it
@@ -43,12 +48,20 @@ Computation* Body(Scope& s, const Shape& input, const Shape& results, bool in_st
     } else if (counter != 0 && s.draw.Chance(0.25)) {
       next.push_back(inner.b.Element(tuple, next.size()));
     } else {
-      next.push_back(inner.Fitted(inner.Any(), shape, kSmall).op);
+      next.push_back(inner.Fitted(inner.Any(), shape, CarriedBound(s)).op);
     }
   }
   inner.b.computation().set_root(inner.b.Tuple(next));
   s.Adopt(inner);
   return &inner.b.computation();
+}
+
+Computation* CountsTo(Scope& s, const Shape& state, int64_t limit, int64_t step) {
+  Builder test(*s.b.computation().parent().AddComputation("test"));
+  Instruction* count = test.Element(test.Parameter(state), 0);
+  test.computation().set_root(
+      test.Compare(step > 0 ? Comparison::kLt : Comparison::kGt, count, test.Index(limit)));
+  return &test.computation();
 }
 
 void While(Scope& s) {
@@ -61,13 +74,10 @@ void While(Scope& s) {
   state.insert(state.begin(), {start});
   Instruction* initial = TupleOf(s, state);
 
-  Builder test(*s.b.computation().parent().AddComputation("test"));
-  Instruction* count = test.Element(test.Parameter(initial->shape), 0);
-  test.computation().set_root(
-      test.Compare(step > 0 ? Comparison::kLt : Comparison::kGt, count, test.Index(limit)));
+  Computation* test = CountsTo(s, initial->shape, limit, step);
   Computation* body =
       Body(s, initial->shape, initial->shape, counted || s.place.manual.empty(), step);
-  KeepElements(s, s.b.Add(kWhile, {initial}, WhileAttrs{}, {&test.computation(), body}));
+  KeepElements(s, s.b.Add(kWhile, {initial}, WhileAttrs{}, {test, body}));
 }
 
 void Conditional(Scope& s) {
@@ -91,12 +101,48 @@ void Call(Scope& s) {
   KeepElements(s, s.b.Add(kCall, {input}, {}, {Body(s, input->shape, input->shape, true)}));
 }
 
+// Its operand is ready at some time that has nothing to do with its place in the chain.
+Instruction* Record(Scope& s, Instruction* token, const std::string& config) {
+  const CustomCallAttrs attrs = {kRecordTarget, /*has_side_effect=*/true, config};
+  return s.b.Add(kCustomCall, token->shape, {token, s.Any().op}, attrs);
+}
+
+// Lengthens the chain of effects by a call, or by a loop of two.
+void Effect(Scope& s) {
+  if (s.place.effects == nullptr) return;
+  auto& [token, calls] = *s.place.effects;
+  if (token == nullptr) token = s.b.Add(kAfterAll, InstructionSpan());
+  const std::string name = absl::StrCat("call", token->id());
+  if (s.draw.Chance(0.7)) {
+    calls.push_back(name);
+    token = Record(s, token, name);
+    return;
+  }
+  const Value x = s.Any();
+  Instruction* initial = s.b.Tuple({s.b.Index(0), token, x.op});
+  Scope inner = s.Inner(*s.b.computation().parent().AddComputation("body"));
+  const Instructions state = ResultsOf(inner.b, inner.b.Parameter(initial->shape));
+  inner.Keep({state[2], x.bound});
+  inner.Grow(2);
+  Instruction* last = Record(inner, Record(inner, state[1], name + "a"), name + "b");
+  Instruction* count = inner.b.Binary(kAdd, state[0], inner.b.Index(1));
+  inner.b.computation().set_root(inner.b.Tuple({count, last, state[2]}));
+  s.Adopt(inner);
+  const int64_t trips = s.draw.Integer(0, 3);
+  for (int64_t i = 0; i < trips; ++i) calls.insert(calls.end(), {name + "a", name + "b"});
+  token = s.b.Element(s.b.Add(kWhile, {initial}, WhileAttrs{},
+                              {CountsTo(s, initial->shape, trips, 1), &inner.b.computation()}),
+                      1);
+}
+
 void Barrier(Scope& s) {
   KeepElements(s, s.b.Unary(kOptimizationBarrier, TupleOf(s, SomeValues(s))));
 }
 
 }  // namespace
 
-Makers ControlFlowMakers() { return {{5, While}, {3, Conditional}, {1, Call}, {1, Barrier}}; }
+Makers ControlFlowMakers() {
+  return {{5, While}, {3, Conditional}, {1, Call}, {1, Barrier}, {5, Effect}};
+}
 
 }  // namespace meshloom::random_programs

@@ -1,12 +1,18 @@
 #include "tests/random/generator/draw.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 
 namespace meshloom::random_programs {
+
+Draw::Draw(uint64_t seed, bool full_size)
+    : Random(seed), full_size_(full_size), real_(Chance(0.4)), scale_(Chance(0.04) ? 40 : 1) {
+  if (full_size) scale_ = 1 << 16;
+}
 
 Dims Draw::Permutation(int64_t n) {
   Dims order = Sequence(0, n);
@@ -31,6 +37,7 @@ Dims Draw::Choose(int64_t n, int64_t count) {
 
 int64_t Draw::Size() {
   if (Chance(0.005)) return 0;
+  if (full_size_ && Chance(0.7)) return OneOf({128, 512, 1024, 4096, 8192, 14336, 32000, 50257});
   if (scale_ > 1 && Chance(0.15)) return OneOf({256, 513, 2048, 5000, 40000});
   if (Chance(scale_ > 1 ? 0.6 : 0.06)) return OneOf({24, 32, 33, 64, 70, 129, 300, 1100});
   return OneOf({1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 9, 12, 16});
@@ -57,6 +64,27 @@ ElementType Draw::IndexType() {
   return Chance(0.7) ? kS32 : OneOf({kS8, kS16, kS64, kU8, kU16, kU32, kU64});
 }
 
+Literal Draw::Reals(const Shape& shape) {
+  const double odd_share = OneOf({0.0, 0.01, 0.1, 0.5});
+  const int spread = OneOf({0, 4, 12});
+  Literal values(shape);
+  for (int64_t i = 0; i < shape.element_count(); ++i) {
+    if (!Chance(odd_share)) {
+      values.SetDouble(i, std::ldexp(Normal(), Integer(-spread, spread)));
+    } else if (Chance(0.3)) {
+      values.SetBits(i, Chance(0.5) ? Bits() : Integer(1, 7));
+    } else {
+      values.SetDouble(i, OneOf<double>({0.0, -0.0, 1, HUGE_VAL, -HUGE_VAL, NAN, -NAN}));
+    }
+  }
+  return values;
+}
+
+int64_t Draw::DeviceCount() {
+  return full_size_ ? OneOf({8, 16, 24, 32, 64, 96, 128, 256, 512})
+                    : OneOf({1, 1, 2, 2, 3, 4, 4, 4, 6, 8});
+}
+
 WindowDim Draw::Sliding(int64_t operand_size) {
   WindowDim dim = {.size = OneOf({1, 2, 2, 3, 3, 5}), .stride = OneOf({1, 1, 2, 3})};
   if (Chance(0.6)) dim.pad_low = Integer(operand_size > 2 ? -1 : 0, 3);
@@ -72,7 +100,8 @@ WindowDim Draw::Sliding(int64_t operand_size) {
 MeshPtr Draw::Grid(Dims devices) {
   auto mesh = std::make_shared<Mesh>();
   for (int64_t rest = devices.size(); rest > 1;) {
-    int64_t size = mesh->axes.size() == 2 ? rest : Integer(Chance(0.05) ? 1 : 2, rest);
+    int64_t size =
+        mesh->axes.size() == 2 ? rest : Integer(Chance(0.05) ? 1 : 2, std::min<int64_t>(rest, 16));
     while (rest % size != 0) ++size;
     mesh->axes.push_back({absl::StrCat("a", mesh->axes.size()), size});
     rest /= size;

@@ -14,7 +14,12 @@ namespace meshloom::random_programs {
 
 class Draw : public Random {
  public:
-  explicit Draw(uint64_t seed) : Random(seed), scale_(Chance(0.04) ? 40 : 1) {}
+  Draw(uint64_t seed, bool full_size);
+
+  // Whether arrays and meshes are as large as a real job's, and so too large to run.
+  bool full_size() const { return full_size_; }
+  // Whether floats may have any value, or are all small whole numbers.
+  bool real() const { return real_; }
 
   // Multiplies every limit on the number of elements. A few programs are large enough for many
   // tiles and threads.
@@ -39,6 +44,9 @@ class Draw : public Random {
   Dims Sizes(int64_t rank, int64_t max_elements = 1500);
   ElementType Type();
   ElementType IndexType();
+  // Of mixed magnitudes, with zeros of both signs, subnormals, infinities and NaN among them.
+  Literal Reals(const Shape& shape);
+  int64_t DeviceCount();
   WindowDim Sliding(int64_t operand_size);
 
   // `devices` in a grid of up to three axes.
@@ -47,6 +55,8 @@ class Draw : public Random {
   Sharding Layout(const MeshPtr& mesh, int64_t rank, DimSpan manual = {});
 
  private:
+  bool full_size_;
+  bool real_;
   int64_t scale_;
 };
 

@@ -12,20 +12,6 @@ namespace {
 
 using enum Opcode;
 
-// Any elementwise op of the table that takes `type`, keeps it, and passes `filter`.
-Opcode AnyOp(Draw& draw, ElementType type, bool (*filter)(const OpInfo&)) {
-  std::vector<Opcode> opcodes;
-  for (const OpInfo& info : AllOps()) {
-    const bool plain = info.arity <= 2 && info.default_attrs == nullptr &&
-                       info.opcode != kConvert && info.opcode != kIsFinite;
-    const bool takes_type = (info.types >> static_cast<int>(type) & 1) != 0;
-    if (Has(info.opcode, kElementwise) && plain && takes_type && filter(info)) {
-      opcodes.push_back(info.opcode);
-    }
-  }
-  return draw.OneOf(opcodes);
-}
-
 Value AnyFloat(Scope& s) {
   const Value x = s.Any();
   return IsFloat(x.type()) && !IsFloat8(x.type()) ? x : s.Cast(x, ElementType::kF32);
@@ -79,8 +65,8 @@ void MathFunction(Scope& s) {
     Instruction* scaled = s.b.Binary(kMultiply, value.op, s.b.Fill(value.shape(), scale));
     return s.b.Binary(kAdd, scaled, s.b.Fill(value.shape(), offset));
   };
-  const bool positive =
-      opcode == kAcosh || opcode == kLog || opcode == kPower || opcode == kRsqrt || opcode == kSqrt;
+  const bool positive = opcode == kAcosh || opcode == kLog || opcode == kLog2 || opcode == kPower ||
+                        opcode == kRsqrt || opcode == kSqrt;
   const double offset = positive ? 2 : 0;
   Instructions operands = {affine({x.op}, 0.25, offset)};
   if (Info(opcode).arity == 2) operands.push_back(affine(s.Shaped(x.shape(), 1), 0.5, 1));
@@ -106,9 +92,9 @@ void CompareAndSelect(Scope& s) {
   Value y = s.Shaped(x.shape());
   CompareAttrs attrs = {.direction = static_cast<Comparison>(s.draw.Integer(0, 5))};
   if (IsFloat(x.type()) && s.draw.Chance(0.2)) {
-    attrs.order = FloatOrder::kTotal;
-    x = s.WithoutMinusZero(x);
-    y = s.WithoutMinusZero(y);
+    attrs.order = s.draw.OneOf({FloatOrder::kTotal, FloatOrder::kWeak});
+    x = s.Settled(x);
+    y = s.Settled(y);
   }
   Instruction* condition = s.b.Add(kCompare, {x.op, y.op}, attrs);
   if (s.draw.Chance(0.25)) return s.Keep({condition});
@@ -136,16 +122,17 @@ void Convert(Scope& s) {
 }
 
 void ReducePrecision(Scope& s) {
-  const Value x = s.Bounded(AnyFloat(s), 200);
+  Value x = AnyFloat(s);
+  if (!x.real()) x = s.Bounded(x, 200);
   const ReducePrecisionAttrs attrs = {s.draw.Integer(5, 8), s.draw.Integer(1, 4)};
   s.Keep({s.b.Add(kReducePrecision, {x.op}, attrs), 1.5 * x.bound});
 }
 
 void Bitcast(Scope& s) {
-  const Value x = s.WithoutMinusZero(s.Any());
+  const Value x = s.Any();
   if (x.type() == ElementType::kPred) return;
   const int width = ByteWidth(x.type());
-  Instruction* bits = s.b.BitcastConvert(x.op, SignedOfWidth(width));
+  Instruction* bits = s.BitsOf(x);
   if (width > 1 && s.draw.Chance(0.5)) {
     return s.Keep({s.b.BitcastConvert(bits, UnsignedOfWidth(width / 2))});
   }

@@ -26,7 +26,8 @@ Instructions Results(Scope& s) {
   for (const Value& value : s.values()) {
     if (value.op->users().size() > 1 && !s.draw.Chance(0.1)) continue;
     const bool constrained = s.draw.Chance(0.5);
-    results.push_back(constrained ? s.Constrain(value.op, s.AnyLayout(value.shape())) : value.op);
+    Instruction* result = value.real() ? s.BitsOf(value) : value.op;
+    results.push_back(constrained ? s.Constrain(result, s.AnyLayout(result->shape)) : result);
   }
   return results;
 }
@@ -47,18 +48,22 @@ void DonateSome(Draw& draw, Module& module) {
 
 }  // namespace
 
-absl::StatusOr<Trial> Generate(uint64_t seed) {
-  Draw draw(seed);
-  Trial trial = {.module = std::make_unique<Module>(), .seed = seed};
+absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size) {
+  Draw draw(seed, full_size);
+  Trial trial = {.module = std::make_unique<Module>(), .seed = seed, .full_size = full_size};
   Module& module = *trial.module;
   module.name = absl::StrCat("random_", seed);
-  module.num_partitions = draw.OneOf({1, 1, 2, 2, 3, 4, 4, 4, 6, 8});
+  module.num_partitions = draw.DeviceCount();
   module.set_entry(module.AddComputation("main"));
 
+  Effects effects;
   Scope s(*module.entry(), draw,
-          {.meshes = AnyMeshes(draw, module.num_partitions), .arguments = &trial.arguments});
+          {.meshes = AnyMeshes(draw, module.num_partitions),
+           .arguments = &trial.arguments,
+           .effects = &effects});
   const ElementType type = draw.Type();
-  s.Keep(s.Parameter(Shape(type, draw.Sizes(draw.OneOf({1, 2, 2, 2, 3, 3, 4}))), -4, 4));
+  s.Keep(s.Parameter(Shape(type, draw.Sizes(draw.OneOf({1, 2, 2, 2, 3, 3, 4}))), -4, 4,
+                     /*real=*/true));
   s.Grow(draw.OneOf({2, 4, 6, 9, 14}));
 
   // Holds every value while what the makers abandoned is cleared away.
@@ -67,6 +72,7 @@ absl::StatusOr<Trial> Generate(uint64_t seed) {
   module.entry()->set_root(s.b.Tuple(all));
   module.entry()->set_root(s.b.Tuple(Results(s)));
   MESHLOOM_TRY(s.status());
+  trial.effects = effects.calls;
   for (Computation* computation : module.PostOrder()) RemoveDeadInstructions(*computation);
   DonateSome(draw, module);
   MESHLOOM_TRY(Verify(module));
@@ -74,7 +80,8 @@ absl::StatusOr<Trial> Generate(uint64_t seed) {
   using enum CollectiveMatmul;
   trial.options.collective_matmul = draw.OneOf({kAlways, kAlways, kAlways, kAuto, kNever});
   trial.options.duplicate_windowed_loops = draw.Chance(0.3);
-  trial.for_gpu = draw.Chance(0.3);
+  trial.for_gpu = draw.Chance(full_size ? 0.9 : 0.3);
+  if (full_size) trial.options.memory_limit = INT64_MAX;
   return trial;
 }
 

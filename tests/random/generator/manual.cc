@@ -91,8 +91,11 @@ void Collective(Scope& s) {
       return;
     }
     case kAllReduce: {
-      const Value x = s.Summable(s.Any(), n);
-      Computation* combiner = s.b.Combiner(AnyCombiner(s.draw, x.type()), x.type());
+      Value x = s.Any();
+      const Opcode opcode = AnyCombiner(s.draw, x.type());
+      if (opcode == kAdd) x = s.Summable(x, n);
+      const bool ordered = !x.real() && s.draw.Chance(0.15);
+      Computation* combiner = ordered ? LastNonZero(s, x.type()) : s.b.Combiner(opcode, x.type());
       return s.Keep({s.b.AllReduce(x.op, combiner, groups), x.bound * n});
     }
     case kAllToAll: {

@@ -15,7 +15,7 @@ void Broadcast(Scope& s) {
   Dims dims = s.draw.Choose(rank, x.rank());
   if (s.draw.Chance(0.1)) dims = Pick(dims, s.draw.Permutation(x.rank()));
   for (int64_t i = 0; i < x.rank(); ++i) sizes[dims[i]] = x.dims()[i];
-  s.Keep({s.b.Broadcast(x.op, sizes, dims), x.bound});
+  if (s.Fits(sizes)) s.Keep({s.b.Broadcast(x.op, sizes, dims), x.bound});
 }
 
 // Regroups the prime factors of the sizes, mostly in their own order.

@@ -23,7 +23,7 @@ void AddReduction(Scope& s, Value x, Opcode opcode, const Attrs& attrs, int64_t 
   Instruction* y = s.b.Add(opcode, {x.op, init}, attrs, {s.b.Combiner(combine, x.type())});
   if (combine == kAdd) return s.Keep({y, x.bound * terms + 1});
   x.bound = std::max(x.bound, 1.0);
-  if (IsFloat(x.type()) && (terms == 0 || opcode == kReduceWindow)) {
+  if (IsFloat(x.type()) && !x.real() && (terms == 0 || opcode == kReduceWindow)) {
     // With nothing to reduce, the result is infinite.
     Instruction* high = s.b.Fill(init->shape, x.bound);
     y = s.b.Clamp(s.b.Unary(kNegate, high), y, high);
@@ -52,13 +52,6 @@ void Normalize(Scope& s) {
   s.Keep({s.b.Binary(kSubtract, y.op, spread), y.bound * terms});
 }
 
-Window AnyWindow(Scope& s, const Dims& sizes) {
-  Window window(sizes.size());
-  const int64_t count = s.draw.Integer(1, std::min<int64_t>(sizes.size(), 2));
-  for (int64_t dim : s.draw.Choose(sizes.size(), count)) window[dim] = s.draw.Sliding(sizes[dim]);
-  return window;
-}
-
 int64_t TapCount(const Window& window) {
   int64_t taps = 1;
   for (const WindowDim& dim : window) taps *= dim.size;
@@ -77,18 +70,7 @@ void RunningReduction(Scope& s) {
   const int64_t dim = s.draw.Integer(0, x.rank() - 1);
   const int64_t size = x.dims()[dim];
   if (size == 0) return;
-  Window window(x.rank());
-  window[dim].size = size;
-  (s.draw.Chance(0.7) ? window[dim].pad_low : window[dim].pad_high) = size - 1;
-  AddReduction(s, x, kReduceWindow, WindowAttrs{window}, size);
-}
-
-// A scalar computation with one parameter of each type.
-std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types) {
-  Builder b(*s.b.computation().parent().AddComputation("function"));
-  Instructions parameters;
-  for (ElementType type : types) parameters.push_back(b.Parameter(Shape::Scalar(type)));
-  return {b, parameters};
+  AddReduction(s, x, kReduceWindow, WindowAttrs{RunningWindow(s, x.dims(), dim)}, size);
 }
 
 void ArgMax(Scope& s) {
@@ -99,7 +81,10 @@ void ArgMax(Scope& s) {
   auto [b, p] = Function(s, {x.type(), kIndex, x.type(), kIndex});
   Instruction* tied = b.Compare(Comparison::kEq, p[0], p[2]);
   Instruction* earlier = b.Binary(kAnd, tied, b.Compare(Comparison::kLt, p[1], p[3]));
-  Instruction* first = b.Binary(kOr, earlier, b.Compare(Comparison::kGt, p[0], p[2]));
+  // As in JAX, the first NaN wins.
+  Instruction* above =
+      b.Binary(kOr, b.Compare(Comparison::kGt, p[0], p[2]), b.Compare(Comparison::kNe, p[0], p[0]));
+  Instruction* first = b.Binary(kOr, earlier, above);
   b.computation().set_root(b.Tuple({b.Select(first, p[0], p[2]), b.Select(first, p[1], p[3])}));
   Instruction* best =
       s.b.Add(kReduce,
@@ -140,13 +125,18 @@ void Sort(Scope& s) {
     operands.push_back(array.op);
   }
   auto [b, p] = Function(s, types);
-  Instruction* less = b.Compare(s.draw.OneOf({Comparison::kLt, Comparison::kGt}), p[0], p[1]);
+  const auto compare = [&b, &p, &arrays](Comparison direction, int key) {
+    const FloatOrder order = arrays[key].real() ? FloatOrder::kWeak : FloatOrder::kPartial;
+    return b.Add(kCompare, {p[2 * key], p[2 * key + 1]}, CompareAttrs{direction, order});
+  };
+  Instruction* less = compare(s.draw.OneOf({Comparison::kLt, Comparison::kGt}), 0);
   if (arrays.size() > 1 && s.draw.Chance(0.4)) {
-    Instruction* tied = b.Compare(Comparison::kEq, p[0], p[1]);
-    less = b.Binary(kOr, less, b.Binary(kAnd, tied, b.Compare(Comparison::kLt, p[2], p[3])));
+    less = b.Binary(kOr, less,
+                    b.Binary(kAnd, compare(Comparison::kEq, 0), compare(Comparison::kLt, 1)));
   }
   b.computation().set_root(less);
-  const SortAttrs attrs = {{s.draw.Integer(0, shape.rank() - 1)}, /*is_stable=*/arrays.size() > 1};
+  const SortAttrs attrs = {{s.draw.Integer(0, shape.rank() - 1)},
+                           /*is_stable=*/arrays.size() > 1 || arrays[0].real()};
   Instruction* sorted = s.b.Add(kSort, operands, attrs, {&b.computation()});
   for (size_t i = 0; i < arrays.size(); ++i) {
     s.Keep({arrays.size() == 1 ? sorted : s.b.Element(sorted, i), arrays[i].bound});
@@ -154,7 +144,7 @@ void Sort(Scope& s) {
 }
 
 void TopK(Scope& s) {
-  const Value x = s.WithoutMinusZero(s.AnyOfRank(1));
+  const Value x = s.Settled(s.AnyOfRank(1));
   if (x.dims().back() == 0) return;
   const TopKAttrs attrs = {s.draw.Integer(1, x.dims().back()), s.draw.Chance(0.8)};
   Instruction* top = s.b.Add(kTopK, {x.op}, attrs);
@@ -163,6 +153,20 @@ void TopK(Scope& s) {
 }
 
 }  // namespace
+
+Window AnyWindow(Scope& s, const Dims& sizes) {
+  Window window(sizes.size());
+  const int64_t count = s.draw.Integer(1, std::min<int64_t>(sizes.size(), 2));
+  for (int64_t dim : s.draw.Choose(sizes.size(), count)) window[dim] = s.draw.Sliding(sizes[dim]);
+  return window;
+}
+
+Window RunningWindow(Scope& s, const Dims& sizes, int64_t dim) {
+  Window window(sizes.size());
+  window[dim].size = sizes[dim];
+  (s.draw.Chance(0.7) ? window[dim].pad_low : window[dim].pad_high) = sizes[dim] - 1;
+  return window;
+}
 
 Makers ReductionMakers() {
   return {{10, Reduce}, {4, Normalize},        {3, ReduceWindow}, {3, RunningReduction},

@@ -19,8 +19,9 @@ constexpr int64_t kMaxElements = 6000;
 const Makers& AllMakers() {
   static const auto* const all = [] {
     auto* makers = new Makers();
-    for (const Makers& family : {ElementwiseMakers(), MovementMakers(), ReductionMakers(),
-                                 ContractionMakers(), ControlFlowMakers(), ManualMakers()}) {
+    for (const Makers& family :
+         {ElementwiseMakers(), MovementMakers(), ReductionMakers(), ContractionMakers(),
+          ControlFlowMakers(), ManualMakers(), RealMakers(), OrderedMakers()}) {
       for (const Maker& maker : family) makers->insert(makers->end(), maker.weight, maker);
     }
     return makers;
@@ -49,10 +50,14 @@ void Scope::Grow(int steps) {
   }
 }
 
+bool Scope::Fits(const Dims& sizes) const {
+  return sizes.size() <= 6 && Product(sizes) <= kMaxElements * draw.scale();
+}
+
 void Scope::Keep(Value value) {
-  if (!values_.empty() &&
-      (value.shape().element_count() > kMaxElements * draw.scale() || value.rank() > 6))
-    return;
+  if (!values_.empty() && !Fits(value.dims())) return;
+  // It may be joined to a real value, whose zeros have a known sign.
+  if (draw.real() && !value.real()) value = Settled(value);
   if (draw.Chance(0.25)) {
     Sharding sharding = AnyLayout(value.shape());
     for (DimSharding& dim : sharding.dims) dim.open = draw.Chance(0.1);
@@ -72,7 +77,8 @@ Sharding Scope::AnyLayout(const Shape& shape) {
   const bool main_mesh = !place.manual.empty() || draw.Chance(0.7);
   const MeshPtr mesh = main_mesh ? place.meshes[0] : draw.OneOf(place.meshes);
   Sharding sharding = draw.Layout(mesh, shape.rank(), place.manual);
-  if (shape.rank() > 0 && shape.type() != ElementType::kPred && draw.Chance(0.04)) {
+  const bool summable = IsFloat(shape.type()) ? !draw.real() : shape.type() != ElementType::kPred;
+  if (shape.rank() > 0 && summable && draw.Chance(0.04)) {
     sharding.unreduced = std::exchange(sharding.dims[0].axes, {});
     std::ranges::sort(sharding.unreduced);
     sharding.unreduced = MergeAxes(sharding.unreduced);
@@ -80,14 +86,16 @@ Sharding Scope::AnyLayout(const Shape& shape) {
   return sharding;
 }
 
-Value Scope::Parameter(const Shape& shape, int64_t low, int64_t high) {
+Value Scope::Parameter(const Shape& shape, int64_t low, int64_t high, bool real) {
   Instruction* parameter = b.Parameter(shape, absl::StrCat("arg", place.arguments->size()));
   if (shape.type() == ElementType::kPred) low = 0, high = 1;
-  place.arguments->push_back(IntegerLiteral(shape, low, high, draw));
+  real &= draw.real() && IsFloat(shape.type());
+  Literal& data = place.arguments->emplace_back();
+  if (!draw.full_size()) data = real ? draw.Reals(shape) : IntegerLiteral(shape, low, high, draw);
   if (place.meshes[0]->devices.size() > 1 && draw.Chance(0.8)) {
     parameter->shardings = {std::make_shared<Sharding>(AnyLayout(shape))};
   }
-  return {parameter, static_cast<double>(std::max(-low, high))};
+  return {parameter, real ? kReal : static_cast<double>(std::max(-low, high))};
 }
 
 Value Scope::Any() {
@@ -110,7 +118,7 @@ Value Scope::Shaped(const Shape& shape, double bound) {
   }
   if (place.arguments != nullptr && draw.Chance(0.8)) {
     const int64_t largest = IsFloat(shape.type()) ? std::min(bound, 4.0) : 9;
-    return Parameter(shape, -largest, largest);
+    return Parameter(shape, -largest, largest, /*real=*/bound >= kReal);
   }
   return Fitted(Any(), shape, bound);
 }
@@ -158,6 +166,7 @@ Value Scope::Cast(Value value, ElementType type) {
     Instruction* small = b.Binary(kRemainder, value.op, b.FillInteger(value.shape(), modulus));
     return {b.Convert(small, type), modulus - 1.0};
   }
+  if (value.real()) return {b.Convert(value.op, type), kReal};
   // A convert always rounds, and rounds one way, so it may go past what is exact.
   const double largest = IsFloat8(type) ? 256 : 30000;
   if (value.bound > largest) value = Bounded(value, ExactLimit(type));
@@ -166,6 +175,7 @@ Value Scope::Cast(Value value, ElementType type) {
 
 Value Scope::Bounded(Value value, double bound) {
   if (!IsFloat(value.type()) || value.bound <= bound) return value;
+  if (value.real()) return Bounded(Cast({BitsOf(value)}, value.type()), bound);
   bound = std::floor(std::min(bound, kSmall));
   return {b.Binary(kRemainder, value.op, b.Fill(value.shape(), bound + 1)), bound};
 }
@@ -179,10 +189,43 @@ Value Scope::Summable(Value value, double terms) {
   return Bounded(value, ExactLimit(value.type()) / std::max(terms, 1.0));
 }
 
-Value Scope::WithoutMinusZero(Value value) {
+Value Scope::Settled(Value value) {
   if (!IsFloat(value.type())) return value;
+  if (value.real()) {
+    Instruction* is_nan = b.Compare(Comparison::kNe, value.op, value.op);
+    return {b.Select(is_nan, b.Fill(value.shape(), NAN), value.op), kReal};
+  }
   Instruction* zero = b.Fill(value.shape(), 0);
   return {b.Select(b.Compare(Comparison::kEq, value.op, zero), zero, value.op), value.bound};
+}
+
+Instruction* Scope::BitsOf(Value value) {
+  // A NaN that passes through arithmetic may change, so it is replaced after the cast.
+  const ElementType bits = SignedOfWidth(ByteWidth(value.type()));
+  if (!value.real()) return b.BitcastConvert(Settled(value).op, bits);
+  return b.Select(b.Compare(Comparison::kNe, value.op, value.op),
+                  b.FillInteger(value.shape().WithType(bits), -1),
+                  b.BitcastConvert(value.op, bits));
+}
+
+Opcode AnyOp(Draw& draw, ElementType type, bool (*filter)(const OpInfo&)) {
+  std::vector<Opcode> opcodes;
+  for (const OpInfo& info : AllOps()) {
+    const bool plain = info.arity <= 2 && info.default_attrs == nullptr &&
+                       info.opcode != kConvert && info.opcode != kIsFinite;
+    const bool takes_type = (info.types >> static_cast<int>(type) & 1) != 0;
+    if (Has(info.opcode, kElementwise) && plain && takes_type && filter(info)) {
+      opcodes.push_back(info.opcode);
+    }
+  }
+  return draw.OneOf(opcodes);
+}
+
+std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types) {
+  Builder b(*s.b.computation().parent().AddComputation("function"));
+  Instructions parameters;
+  for (ElementType type : types) parameters.push_back(b.Parameter(Shape::Scalar(type)));
+  return {b, parameters};
 }
 
 Opcode AnyCombiner(Draw& draw, ElementType type) {

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/builder.h"
+#include "target/pass.h"
+
+namespace meshloom {
+
+// Takes the initial values out of running reductions, since backends start from the first element.
+//
+//   Before:  y = cumulative(x, init), to_apply=f
+//   After:   y = f(broadcast(init), cumulative(x), to_apply=f)
+absl::StatusOr<bool> ExpandCumulativeInits(Module& module, PassContext& context);
+
+// combiner(starts, totals), element by element. A start may be a scalar.
+Instructions AfterStarts(Builder& b, const Computation& combiner, InstructionSpan starts,
+                         InstructionSpan totals);
+
+}  // namespace meshloom
