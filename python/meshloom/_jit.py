@@ -12,7 +12,7 @@ from . import _core
 from ._program import Options, Program, compile, settings_of
 
 if TYPE_CHECKING:
-    from ._tracing import Call, Specialization, Tracer
+    from ._tracing import Call, Lowered, Specialization, Tracer
 
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
@@ -57,27 +57,37 @@ class Jitted:
         if call.is_traced:  # Inside another jit, or grad or vmap.
             return self._tracer.inline(call)
         specialization = self._specialize(call)
-        return specialization.unflatten(specialization.program.run(*call.arrays()))
+        results = specialization.program.run(*specialization.placed_constants, *call.arrays())
+        return specialization.unflatten(results)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
-        """The program for these arguments, which may be `jax.ShapeDtypeStruct`s."""
-        return self._specialize(self._tracer.flatten(args, kwargs)).program
+        """The program for these arguments, which may be `jax.ShapeDtypeStruct`s.
+
+        It holds the arrays that the function closes over, so it can be saved.
+        """
+        call = self._tracer.flatten(args, kwargs)
+        specialization = self._specialize(call)
+        if not specialization.constants:
+            return specialization.program
+        return self._compile(self._tracer.lower(call, self._platform(), standalone=True))
 
     def hlo(self, /, *args: Any, **kwargs: Any) -> str:
-        """The text that is compiled, and that positions in errors refer to."""
-        return self._tracer.lower(self._tracer.flatten(args, kwargs), self._platform()).text
+        """The text of that program."""
+        call = self._tracer.flatten(args, kwargs)
+        return self._tracer.lower(call, self._platform(), standalone=True).text
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What a call would communicate and overlap, and why. It runs nothing."""
-        return self.compile(*args, **kwargs).explain()
+        return self._specialize(self._tracer.flatten(args, kwargs)).program.explain()
 
     def check(self, /, *args: Any, **kwargs: Any) -> _core.CheckResult:
         """Compares a call with the unpartitioned reference evaluator. It donates nothing."""
         call = self._tracer.flatten(args, kwargs)
-        return self._specialize(call).program.check(*call.arrays())
+        specialization = self._specialize(call)
+        return specialization.program.check(*specialization.placed_constants, *call.arrays())
 
     def cache_size(self) -> int:
         return len(self._cache)
@@ -90,6 +100,9 @@ class Jitted:
         target = settings_of(self._options)[0].target
         return "cuda" if _core.is_cuda_target(target) else "cpu"
 
+    def _compile(self, lowered: Lowered) -> Program:
+        return compile(lowered.text, name=f"<{lowered.name}>", **self._options)
+
     def _specialize(self, call: Call) -> Specialization:
         key = call.key()
         if (found := self._cache.get(key)) is not None:
@@ -97,8 +110,7 @@ class Jitted:
         with self._lock:
             if key not in self._cache:
                 lowered = self._tracer.lower(call, self._platform())
-                program = compile(lowered.text, name=f"<{lowered.name}>", **self._options)
-                self._cache[key] = lowered.specialize(program)
+                self._cache[key] = lowered.specialize(self._compile(lowered))
             return self._cache[key]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax._src.config import embedded_constants_max_bytes
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ._array import Array, as_numpy
@@ -85,6 +87,14 @@ def _type_of(leaf: Any, declared: Any) -> ArrayType:
     return found._replace(sharding=_abstract(declared, len(found.shape)))
 
 
+def _as_argument(value: Any, dtype: Any) -> object:
+    if isinstance(value, Array):
+        return value
+    if _is_key(getattr(value, "dtype", np.dtype(bool))):
+        return jax.random.key_data(value)
+    return np.asarray(value, dtype)  # JAX narrows 64-bit types unless they are enabled.
+
+
 def _as_tuple(value: Any, kind: type) -> tuple[Any, ...]:
     return () if value is None else (value,) if isinstance(value, kind) else tuple(value)
 
@@ -106,8 +116,8 @@ class Call:
         return statics, self.structure, self.types, jax.sharding.get_abstract_mesh(), config
 
     def arrays(self) -> list[object]:
-        """The program's arguments."""
-        return [self._as_argument(x, t.dtype) for x, t in zip(self.leaves, self.types, strict=True)]
+        """The program's arguments, after any that the function closes over."""
+        return [_as_argument(x, t.dtype) for x, t in zip(self.leaves, self.types, strict=True)]
 
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         dynamic, kwargs = self.structure.unflatten(leaves)
@@ -119,14 +129,6 @@ class Call:
                 kwargs[place] = value
         return args, kwargs
 
-    @staticmethod
-    def _as_argument(leaf: Any, dtype: Any) -> object:
-        if isinstance(leaf, Array):
-            return leaf
-        if _is_key(dtype):
-            return jax.random.key_data(leaf)
-        return np.asarray(leaf, dtype)  # JAX narrows 64-bit types unless they are enabled.
-
 
 @dataclasses.dataclass
 class Specialization:
@@ -135,6 +137,14 @@ class Specialization:
     program: Program
     structure: Any
     types: list[ArrayType]
+    constants: list[Any]  # Arrays that the function closes over, and JAX made leading arguments.
+
+    @functools.cached_property
+    def placed_constants(self) -> list[Array]:
+        return [
+            self.program.place(i, _as_argument(value, self.program.arguments[i].dtype))
+            for i, value in enumerate(self.constants)
+        ]
 
     def unflatten(self, arrays: Sequence[Array]) -> Any:
         leaves: list[Any] = []
@@ -156,13 +166,14 @@ class Lowered:
     structure: Any
     types: list[ArrayType]  # Of the results; without a sharding where the compiler chooses.
     mesh: AbstractMesh | None
+    constants: list[Any]
 
     def specialize(self, program: Program) -> Specialization:
         types = [
             each if each.sharding else each._replace(sharding=self._chosen(each.shape, info))
             for each, info in zip(self.types, program.results, strict=True)
         ]
-        return Specialization(program, self.structure, types)
+        return Specialization(program, self.structure, types, self.constants)
 
     def _chosen(self, shape: tuple[int, ...], info: ArrayInfo) -> NamedSharding | None:
         """The compiler's choice, with a dimension left whole if JAX cannot say how it is split."""
@@ -216,7 +227,8 @@ class Tracer:
         )
         return self._jitted(self._out_shardings())(*args, **kwargs)
 
-    def lower(self, call: Call, platform: str) -> Lowered:
+    def lower(self, call: Call, platform: str, standalone: bool = False) -> Lowered:
+        """With `standalone`, the text holds every array that the function closes over."""
         args, kwargs = call.with_leaves(
             [
                 jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type, sharding=t.sharding)
@@ -224,8 +236,10 @@ class Tracer:
             ]
         )
         declared = self._out_shardings()
-        traced = self._jitted(declared).trace(*args, **kwargs)
-        text = traced.lower(lowering_platforms=(platform,)).as_text("hlo", debug_info=True)
+        with embedded_constants_max_bytes(-1) if standalone else contextlib.nullcontext():
+            traced = self._jitted(declared).trace(*args, **kwargs)
+            lowered = traced.lower(lowering_platforms=(platform,))
+            text = lowered.as_text("hlo", debug_info=True)
 
         types = []
         avals = jax.tree.leaves(traced.out_avals)
@@ -239,7 +253,9 @@ class Tracer:
         meshes = [t.sharding.mesh for t in (*call.types, *types) if t.sharding is not None]
         meshes += [jax.sharding.get_abstract_mesh(), *(a.sharding.mesh for a in avals)]
         mesh = next((each.abstract_mesh for each in meshes if not each.empty), None)
-        return Lowered(traced.fun_name, text, traced.out_tree, types, mesh)
+        return Lowered(
+            traced.fun_name, text, traced.out_tree, types, mesh, lowered._lowering.const_args
+        )
 
     def _out_shardings(self) -> Any:
         return jax.tree.map(lambda each: _abstract(each, 0), self._options.get("out_shardings"))

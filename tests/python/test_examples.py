@@ -1,4 +1,4 @@
-"""Runs the Python examples, and the code in docs/python.md.
+"""Runs the Python examples, and the Python code in the README and docs/.
 
 Set MESHLOOM_TEST_DOWNLOADS=1 to also run GPT-2 itself, which downloads 550 MB.
 """
@@ -13,15 +13,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import meshloom
+
 pytest.importorskip("jax")
 
 ROOT = Path(__file__).parents[2]
+EMULATOR = Path(meshloom.__file__).parents[2] / "bin/with-emulator"
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if "```python" in page.read_text()
+]
 ALL_MESHES = ["--devices=1", "--devices=2", "--devices=4"]
 
 
-def run_python(*arguments: str | Path, cwd: Path | None = None) -> str:
+def run_python(*arguments: str | Path, cwd: Path | None = None, wrapper=()) -> str:
     done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, check=False, cwd=cwd
+        [*wrapper, sys.executable, *arguments], capture_output=True, text=True, check=False, cwd=cwd
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -57,8 +65,19 @@ def write_tiny_gpt2(folder: Path) -> None:
     safetensors.save_file(weights, folder / "model.safetensors")
 
 
-def test_training_loop() -> None:
-    assert "meshloom" in run_python(ROOT / "examples/train.py")
+def test_training_on_the_cpu() -> None:
+    assert "meshloom samples" in run_python(ROOT / "examples/train.py", "--backend=cpu")
+
+
+@pytest.mark.skipif(not EMULATOR.exists(), reason="the emulator was not built")
+def test_training_on_emulated_cuda() -> None:
+    output = run_python(ROOT / "examples/train.py", "--backend=cuda", wrapper=[EMULATOR])
+    assert "meshloom samples" in output
+
+
+def test_needless_gather_is_traced_to_its_line() -> None:
+    program = meshloom.compile(run_python(ROOT / "examples/needless_gather.py"), target="h100")
+    assert "all-gather along tp, needless_gather.py:14" in program.explain()
 
 
 def test_gpt2_from_a_folder(tmp_path: Path) -> None:
@@ -73,7 +92,10 @@ def test_gpt2_from_the_hub() -> None:
     assert run_python(ROOT / "examples/gpt2.py", *ALL_MESHES).count(" yes ") == 6
 
 
-def test_manual(tmp_path: Path) -> None:
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    assert blocks
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual(page: Path, tmp_path: Path) -> None:
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     run_python("-c", "\n".join(blocks), cwd=tmp_path)
+    for export in tmp_path.glob("*.hlo"):
+        # Each recipe's function takes one argument, and closes over an array.
+        assert len(meshloom.compile(export.read_text()).arguments) == 1

@@ -10,7 +10,6 @@ import pytest
 import meshloom
 
 jax = pytest.importorskip("jax")
-jax.config.update("jax_num_cpu_devices", 4)
 jnp = jax.numpy
 P, NamedSharding = jax.sharding.PartitionSpec, jax.sharding.NamedSharding
 
@@ -125,6 +124,28 @@ def test_explicit_axes_and_shard_map() -> None:
         result = rotate(rotate(meshloom.device_put(A, P("x"))))
     assert_same(result, np.roll(A, 4, axis=0))
     assert rotate.cache_size() == 1
+
+
+def test_closed_over_arrays_reach_calls_and_saved_programs(tmp_path):
+    table = np.linspace(0, 1, 4096).reshape(4, 1024)
+    sharded = jax.device_put(jnp.cos(jnp.arange(1024.0)), on_mesh("y"))
+    placed = meshloom.device_put(np.full(1024, 3, np.float32), on_mesh("x"))
+    keys = jax.random.split(jax.random.key(0), 1024)
+    unused = jnp.ones(2048)
+
+    def function(x):
+        jnp.sin(unused)
+        noise = jax.vmap(jax.random.uniform)(keys)
+        return jax.lax.scan(lambda c, row: (c, row @ table + sharded), 0, x)[1] * placed + noise
+
+    f = meshloom.jit(function, in_shardings=on_mesh("x"))
+    expected = jax.jit(function)(A)
+    for _ in range(2):
+        assert_same(f(A), expected)
+    assert f.check(A)
+    f.compile(A).save(tmp_path / "f")
+    for program in meshloom.load(tmp_path / "f"), meshloom.compile(f.hlo(A)):
+        assert_same(program(A)[0], expected)
 
 
 def test_donated_state_stays_on_the_devices() -> None:
