@@ -18,7 +18,7 @@ def use_cpu_devices(count: int) -> None:
     """Must come before JAX first uses a device."""
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", count)
-    jax.config.update("jax_embedded_constants_max_bytes", -1)  # Exports then stand alone.
+    jax.config.update("jax_embedded_constants_max_bytes", 2**40)  # Exports then stand alone.
 
 
 def mesh(**axes: int) -> Mesh:

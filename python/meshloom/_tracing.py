@@ -236,7 +236,7 @@ class Tracer:
             ]
         )
         declared = self._out_shardings()
-        with embedded_constants_max_bytes(-1) if standalone else contextlib.nullcontext():
+        with embedded_constants_max_bytes(2**40) if standalone else contextlib.nullcontext():
             traced = self._jitted(declared).trace(*args, **kwargs)
             lowered = traced.lower(lowering_platforms=(platform,))
             text = lowered.as_text("hlo", debug_info=True)
