@@ -191,6 +191,7 @@ class Movement {
   }
 
   static void Transpose(Tile from, Tile to, int64_t rows, int64_t cols) {
+    constexpr int kRunsAhead = 16;
     for (int64_t c = 0; c < cols; c += kLanes) {
       for (int64_t r = 0; r < rows; r += kLanes) {
         const int64_t row = std::min(r, rows - kLanes);
@@ -200,6 +201,9 @@ class Movement {
         Floats block[kLanes];
         MESHLOOM_UNROLL
         for (int i = 0; i < kLanes; ++i) block[i] = From::Load(source + i * from.step);
+        // The runs are too short and too far apart for the processor to fetch them ahead.
+        MESHLOOM_UNROLL
+        for (int i = 0; i < kLanes; ++i) __builtin_prefetch(source + (i + kRunsAhead) * from.step);
         TransposeBlock(block);
         MESHLOOM_UNROLL
         for (int i = 0; i < kLanes; ++i) To::Store(block[i], target + i * to.pitch);

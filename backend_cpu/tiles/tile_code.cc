@@ -422,6 +422,11 @@ class Compiler {
   }
 
   void PlanPrefetches(Pass& pass) const {
+    // A transposing load fetches its own runs ahead, and gains more only from arithmetic to hide
+    // in.
+    const bool computes = std::ranges::any_of(pass.instructions, [](const Instruction& each) {
+      return each.kind == Kind::kChain || each.kind == Kind::kCompute;
+    });
     for (const Instruction& instruction : pass.instructions) {
       const Kind kind = instruction.kind;
       pass.prefetch_steps += kind == Kind::kChain
@@ -431,7 +436,8 @@ class Compiler {
       const Address& address = code_.addresses[instruction.detail];
       const int64_t pitch = address.strides[tiling_.row_dim];
       const int64_t step = address.strides[tiling_.lane_dim];
-      const bool has_runs = step == address.width || (step != 0 && pitch == address.width);
+      const bool has_runs =
+          step == address.width || (computes && step != 0 && pitch == address.width);
       if (has_runs && address.strides[code_.fastest_dim] != 0 && address.dynamic == kNoSlot &&
           address.parameter < first_cached_ && !address.streams &&
           pass.prefetched.size() < kMostPrefetched) {
