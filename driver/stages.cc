@@ -70,12 +70,12 @@ Passes SimplifyStage() {
 Passes ExpandStage() {
   return {
       {"expand-convolution", ExpandConvolutions},
-      {"expand-cumulative-inits", ExpandCumulativeInits},
-      {"expand-reduce-window", ExpandReduceWindows},
       {"expand-select-and-scatter", ExpandSelectAndScatters},
       {"expand-rng", ExpandRngBitGenerators},
-      // After those, which make sums.
+      // After the passes that make sums, and before those that take them apart.
       {"widen-half-sums", WidenHalfSums},
+      {"expand-cumulative-inits", ExpandCumulativeInits},
+      {"expand-reduce-window", ExpandReduceWindows},
       // Before partitioning, so that it is the fp8 arrays that get resharded.
       {"fold-fp8-scales", FoldFp8Scales},
   };

@@ -53,6 +53,19 @@ Computation* ReadComputation(text::ModuleScope& scope, Module& module) {
   return computation;
 }
 
+// A control edge can order two calls by way of any op. Import keeps calls with side effects in the
+// order of the text, which every edge agrees with.
+void KeepCallsInOrder(Module& module) {
+  for (Computation* computation : module.PostOrder()) {
+    for (Instruction* op : computation->PostOrder()) {
+      if (!op->is(Opcode::kCustomCall)) continue;
+      CustomCallAttrs attrs = op->as<CustomCallAttrs>();
+      attrs.has_side_effect = true;
+      op->attrs = std::move(attrs);
+    }
+  }
+}
+
 void ReadModule(Reader& in, Module& module) {
   text::ModuleScope scope = {.in = in};
   const text::Header header = text::ReadHeader(in, scope.placement, module);
@@ -66,6 +79,7 @@ void ReadModule(Reader& in, Module& module) {
     if (header.promises_entry) in.FailExpecting("the ENTRY computation");
     module.set_entry(last);
   }
+  if (in.ok() && scope.has_control_edges) KeepCallsInOrder(module);
   if (in.ok()) text::ApplyHeader(in, header, module);
 }
 

@@ -36,7 +36,9 @@ bool IsWorthALibraryCall(const Instruction& dot) {
 
 Instruction* AsReduction(Builder& b, const Instruction& dot) {
   const DotAttrs& attrs = dot.as<DotAttrs>();
-  const ElementType type = ComputeType(dot.type());
+  const bool of_doubles = IsFloat(dot.type()) && (dot.operand(0)->type() == ElementType::kF64 ||
+                                                  dot.operand(1)->type() == ElementType::kF64);
+  const ElementType type = of_doubles ? ElementType::kF64 : ComputeType(dot.type());
   const Dims space = Concat(dot.dims(), Pick(dot.operand(0)->dims(), attrs.lhs_contracting));
   const Dims batch = Sequence(0, attrs.lhs_batch.size());
   const Dims contracting = Sequence(dot.shape.rank(), space.size());

@@ -99,6 +99,7 @@ absl::StatusOr<bool> FoldFp8Scales(Module& module, PassContext& /*context*/) {
       // Libraries give fp8 products in these types only.
       const bool wide_enough = dot->type() >= ElementType::kF16 && dot->type() <= ElementType::kF32;
       if (!dot->is(Opcode::kDot) || !wide_enough) continue;
+      if (dot->as<DotAttrs>().precision.info().tf32) continue;  // It rounds the scaled values.
       const std::optional<ScaledFp8> lhs = MatchScaledFp8(dot->operand(0));
       const std::optional<ScaledFp8> rhs = MatchScaledFp8(dot->operand(1));
       if (!lhs || !rhs || Instructions{lhs->source, rhs->source} == dot->operands()) continue;

@@ -1,35 +1,83 @@
 #include "passes/widen_half_sums.h"
 
+#include <algorithm>
+
 #include "ir/factors.h"
 #include "ir/rewrite.h"
 
 namespace meshloom {
 namespace {
 
-bool WidenSum(Builder& b, Instruction& op) {
-  const std::optional<Opcode> combiner = MonoidOf(op);
-  if (!IsNarrowFloat(op.type()) || op.type() == ElementType::kBF16 ||
-      (combiner != Opcode::kAdd && combiner != Opcode::kMultiply) ||
+Instruction* Widened(Builder& b, Instruction* x) {
+  return IsNarrowFloat(x->type()) ? b.Convert(x, ElementType::kF32) : x;
+}
+
+// The same function of f32 values, in which only conversions round to a narrow type.
+Computation* WideCombiner(const Computation& combiner, const Builder& outer) {
+  Builder b(*outer.computation().parent().AddComputation(combiner.name), outer.origin());
+  Instructions wide(combiner.id_bound());
+  for (const Instruction* parameter : combiner.parameters()) {
+    const ElementType type = parameter->type();
+    wide[parameter->id()] =
+        b.Parameter(Shape::Scalar(IsNarrowFloat(type) ? ElementType::kF32 : type), parameter->name);
+  }
+  for (const Instruction* op : combiner.PostOrder()) {
+    if (op->is(Opcode::kParameter)) continue;
+    const bool sees_type = op->is(Opcode::kConvert) || op->is(Opcode::kReducePrecision) ||
+                           !(Has(*op, kElementwise) || op->is(Opcode::kTuple));
+    Instructions operands;
+    for (const Instruction* operand : op->operands()) {
+      Instruction* x = wide[operand->id()];
+      operands.push_back(sees_type ? b.Convert(x, operand->type()) : x);
+    }
+    wide[op->id()] = sees_type ? Widened(b, b.computation().AddClone(*op, operands))
+                               : b.Add(op->opcode(), operands, op->attrs);
+  }
+  b.computation().set_root(wide[combiner.root()->id()]);
+  return &b.computation();
+}
+
+// Whether a part of the sum would otherwise be stored in a narrow type, to its harm.
+bool NeedsWidening(const Instruction& op) {
+  const Computation& combiner = *op.called[0];
+  const Instructions steps = combiner.PostOrder();
+  const auto rounds = std::ranges::find_if(steps, [](const Instruction* step) {
+    return IsNarrowFloat(step->type()) &&
+           (step->is(Opcode::kAdd) || step->is(Opcode::kSubtract) || step->is(Opcode::kMultiply) ||
+            step->is(Opcode::kFma) || Has(*step, kExpensive));
+  });
+  if (rounds == steps.end() || RoundingIn(op, 0) != Rounding::kAtTheEnd ||
       (op.is(Opcode::kScatter) && op.as<ScatterAttrs>().unique_indices)) {
     return false;
   }
+  const bool runs = op.is(Opcode::kReduceWindow) ||
+                    (op.is(Opcode::kCumulative) && op.operands().size() > op.shape.leaf_count());
+  if (runs && !IsIdentityFor(combiner, *op.operands().back())) return true;
+  const Module& module = op.parent().parent();
+  return !module.partitioned && module.device_count() > 1 &&
+         (*rounds)->type() != ElementType::kBF16;
+}
+
+bool WidenSum(Builder& b, Instruction& op) {
+  if (!NeedsWidening(op)) return false;
   Instructions operands = op.operands();
-  for (Instruction*& x : operands) {
-    if (x->type() == op.type()) x = b.Convert(x, ElementType::kF32);
-  }
-  Instruction* wide =
-      b.Add(op.opcode(), operands, op.attrs, {b.Combiner(*combiner, ElementType::kF32)});
+  for (Instruction*& x : operands) x = Widened(b, x);
+  Instruction* wide = b.Add(op.opcode(), operands, op.attrs, {WideCombiner(*op.called[0], b)});
   wide->name = op.name;
-  op.ReplaceWith(b.Convert(wide, op.type()));
+  Instructions results = ResultsOf(b, wide);
+  const std::vector<Shape> declared = op.shape.Leaves();
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = b.Convert(results[i], declared[i].type());
+  ReplaceResults(b, op, results);
   return true;
 }
 
 }  // namespace
 
 absl::StatusOr<bool> WidenHalfSums(Module& module, PassContext& /*context*/) {
-  if (module.partitioned || module.device_count() == 1) return false;
   bool changed = false;
-  for (const Opcode opcode : {Opcode::kCumulative, Opcode::kReduce, Opcode::kScatter}) {
+  for (const Opcode opcode :
+       {Opcode::kCumulative, Opcode::kReduce, Opcode::kReduceWindow, Opcode::kScatter}) {
     MESHLOOM_ASSIGN(const bool widened, RewriteEach(module, opcode, WidenSum));
     changed |= widened;
   }

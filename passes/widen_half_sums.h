@@ -5,8 +5,9 @@
 
 namespace meshloom {
 
-// Has reductions, scans and scatters that may be split across devices add and multiply in f32, if
-// their type has less range than that. A device's part can overflow where the total does not.
+// Has a reduction, scan or scatter of narrow floats combine in f32, where later passes would store
+// a part of its sum. They do so to split it across devices, which can overflow a type with less
+// range than f32 although the total does not, and to apply an initial value after a running sum.
 //
 //   Before:  y = f16[] reduce(f16[8] x, zero), to_apply=add
 //   After:   y = f16[] convert(f32[] reduce(convert(x), convert(zero)), to_apply=add)

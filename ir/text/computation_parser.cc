@@ -74,16 +74,7 @@ struct Statement {
   std::optional<size_t> sharding_offset;
   FrontendAttributes frontend_attributes;
   MemoryContract memory_contract;  // Of a custom call.
-  bool has_control_edges = false;
 };
-
-// Import keeps calls with side effects in the text's order, which every control edge agrees with.
-void KeepInOrder(Instruction& op) {
-  if (!op.is(Opcode::kCustomCall)) return;
-  CustomCallAttrs attrs = op.as<CustomCallAttrs>();
-  attrs.has_side_effect = true;
-  op.attrs = std::move(attrs);
-}
 
 // The second element of the tuple that an asynchronous start gives.
 WrittenShape ResultOfStart(WrittenShape start) {
@@ -306,9 +297,9 @@ class ComputationParser {
     } else if (key == "frontend_attributes") {
       statement.frontend_attributes = ReadFrontendAttributes(in_);
     } else if (key == "control-predecessors") {
-      statement.has_control_edges = true;
       in_.List("{}", [&] {
-        if (Instruction* earlier = ReadReference().instruction) KeepInOrder(*earlier);
+        ReadReference();
+        scope_.has_control_edges = true;
       });
     } else {
       return ReadField(in_, scope_.placement, key, statement.attrs) ||
@@ -404,7 +395,6 @@ class ComputationParser {
   void Annotate(Statement& statement, Instruction& instruction) {
     instruction.name = statement.origin->instruction;
     instruction.frontend_attributes = std::move(statement.frontend_attributes);
-    if (statement.has_control_edges) KeepInOrder(instruction);
     if (!statement.sharding_offset) return;
     const size_t end = in_.offset();
     in_.Rewind(*statement.sharding_offset);

@@ -19,6 +19,7 @@ struct ModuleScope {
   DebugTables debug_tables;
   absl::flat_hash_map<absl::string_view, Computation*> computations;
   int64_t instruction_count = 0;
+  bool has_control_edges = false;
 };
 
 // Reads `{ instructions }` into `computation`. Shapes that are written are left to the verifier.

@@ -23,8 +23,11 @@ Instruction* Copy(const Instruction& op, Builder& /*b*/) { return op.operand(0);
 
 // Which zero a sum of zeros gives depends on how it is done, so either will do.
 bool IsSum(const Instruction* value) {
-  while (value->is(kConvert) || value->is(kReshape) || value->is(kTranspose))
-    value = value->operand(0);
+  for (;; value = value->operand(0)) {
+    // In these types, a sum that is not zero often underflows to -0.
+    if (value->type() == ElementType::kF16 || IsFloat8(value->type())) return false;
+    if (!value->is(kConvert) && !value->is(kReshape) && !value->is(kTranspose)) break;
+  }
   if (value->is(kReduce) || value->is(kAllReduce) || value->is(kReduceScatter)) {
     return CombinerOpcode(*value->called[0]) == kAdd;
   }

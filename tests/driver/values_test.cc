@@ -16,6 +16,8 @@ constexpr const char* kCombiners = R"(
   sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
   sum_bf16 { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = add(a, b) }
   sum_f16 { a = f16[] parameter(0)  b = f16[] parameter(1)  ROOT c = add(a, b) }
+  sums_f16 { a = f16[] parameter(0)  b = f16[] parameter(1)  c = f16[] parameter(2)
+             d = f16[] parameter(3)  ROOT t = tuple(add(a, c), add(b, d)) }
   max_bf16 { a = bf16[] parameter(0)  b = bf16[] parameter(1)  ROOT c = maximum(a, b) }
   last_non_zero { a = s32[] parameter(0)  b = s32[] parameter(1)
                   is_zero = compare(b, s32[] constant(0)), direction=EQ
@@ -56,6 +58,10 @@ TEST(Values, EveryOpRoundsToItsType) {
   ExpectResult(
       "x = f32[1] parameter(0)  y = divide(f32[1] constant({1}), add(x, f32[1] constant({0})))",
       {-0.0}, {HUGE_VAL});
+  ExpectResult(R"(x = f16[2] parameter(0)
+                  tiny = f16[] dot(x, negate(x)), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+                  y = divide(f16[] constant(1), add(tiny, f16[] constant(0))))",
+               {1e-5}, {HUGE_VAL});
   ExpectResult("x = f16[1] parameter(0)  y = reduce-precision(x), exponent_bits=5, mantissa_bits=3",
                {353 * 0x1p-24}, {384 * 0x1p-24});
 }
@@ -70,6 +76,12 @@ TEST(Values, NarrowSumsAreWideInside) {
   ExpectResult(R"(x = f16[4] parameter(0), sharding={devices=[2]<=[2]}
                   y = f16[] reduce(x, f16[] constant(0)), dimensions={0}, to_apply=sum_f16)",
                {60000, 60000, -60000, -59968}, {32});
+  ExpectResult(R"(x = f16[4] parameter(0), sharding={devices=[2]<=[2]}  zero = f16[] constant(0)
+                  y = (f16[], f16[]) reduce(x, x, zero, zero), dimensions={0}, to_apply=sums_f16)",
+               {60000, 60000, -60000, -59968}, {32});
+  ExpectResult(R"(x = f16[2] parameter(0)  y = f16[2] reduce-window(x, f16[] constant(-60000)),
+                      window={size=2 pad=1_0}, to_apply=sum_f16)",
+               {40000}, {-20000, 20000});
 }
 
 TEST(Values, TermsKeepTheirOrder) {
@@ -110,6 +122,9 @@ TEST(Values, DotsRoundTheirOperandsAsAsked) {
   square("operand_precision={highest,highest}", x);
   square("algorithm=dot_tf32_tf32_f32", 1 + 0x1p-9);
   square("algorithm=dot_bf16_bf16_f32", 1);
+  ExpectResult(R"(x = f32[3] parameter(0)  y = f32[] dot(x, f32[3] constant({1, 1, 1})),
+                      lhs_contracting_dims={0}, rhs_contracting_dims={0}, algorithm=dot_f64_f64_f64)",
+               {1e9, 1, -1e9}, {1});
 }
 
 TEST(Values, PowersOfTwoAreExactAndGammaHasPoles) {
