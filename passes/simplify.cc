@@ -23,7 +23,7 @@ const std::vector<Rewrite*>& RewritesFor(Opcode opcode) {
     for (const simplify::Rules& family :
          {simplify::EmptyArrayRules(), simplify::ConstantRules(), simplify::ArithmeticRules(),
           simplify::ReshapingRules(), simplify::SlicingRules(), simplify::ReductionRules(),
-          simplify::ControlFlowRules()}) {
+          simplify::ControlFlowRules(), simplify::CollectiveRules()}) {
       for (const Rule& rule : family) {
         for (Opcode subject : rule.opcodes)
           (*table)[static_cast<int>(subject)].push_back(rule.rewrite);

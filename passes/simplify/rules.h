@@ -25,6 +25,7 @@ Rules ReshapingRules();
 Rules SlicingRules();
 Rules ReductionRules();
 Rules ControlFlowRules();
+Rules CollectiveRules();
 
 inline std::vector<Opcode> OpsWith(OpTrait trait, std::vector<Opcode> others = {}) {
   for (const OpInfo& info : AllOps()) {
