@@ -9,6 +9,7 @@
 
 #include "api/internals.h"
 #include "driver/program_cache.h"
+#include "driver/program_codec.h"
 #include "driver/saved_program.h"
 #include "driver/stopwatch.h"
 
@@ -22,10 +23,16 @@ class ExecutableCache::State {
   absl::StatusOr<Executable> Get(CompileJob job, const LoadSettings& load) {
     const std::shared_ptr<Entry> entry = Find(LoadKey(load) + JobKey(job));
     const std::lock_guard lock(entry->mutex);
-    if (entry->executable) {
-      ++memory_hits_;
-    } else {
+    if (!entry->executable) {
       MESHLOOM_ASSIGN(const CompiledProgram program, ReadOrCompile(std::move(job)));
+      MESHLOOM_ASSIGN(entry->executable, Executable::Load(program, load));
+      return *entry->executable;
+    }
+    ++memory_hits_;
+    MESHLOOM_ASSIGN(const CompiledProgram program,
+                    NamedAs(entry->executable->program(), job.source.path));
+    if (!entry->executable->usable() ||
+        Internals::Of(program) != Internals::Of(entry->executable->program())) {
       MESHLOOM_ASSIGN(entry->executable, Executable::Load(program, load));
     }
     return *entry->executable;
@@ -46,6 +53,14 @@ class ExecutableCache::State {
     const void* cluster = processes ? Internals::Of(*processes)->cluster.get() : nullptr;
     return absl::StrCat(static_cast<int>(backend), cuda_graphs, ",", timeout_seconds, ",",
                         absl::Hex(cluster), ",");
+  }
+
+  static absl::StatusOr<CompiledProgram> NamedAs(const CompiledProgram& program,
+                                                 const std::string& name) {
+    const auto& state = *Internals::Of(program);
+    if (state.program.job.source.path == name) return program;
+    MESHLOOM_ASSIGN(Program renamed, Renamed(state.program, name));
+    return Publish(std::move(renamed), state.compile_seconds, {});
   }
 
   std::shared_ptr<Entry> Find(std::string key) {

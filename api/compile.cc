@@ -46,8 +46,10 @@ absl::StatusOr<CompileOptions> OptionsOf(const CompileSettings& settings) {
 std::string Version() { return kRelease; }
 
 absl::StatusOr<bool> IsCudaTarget(const std::string& target) {
-  MESHLOOM_ASSIGN(const Target loaded, TargetNamed(target));
-  return loaded.is_cuda();
+  return Guarded([&]() -> absl::StatusOr<bool> {
+    MESHLOOM_ASSIGN(const Target loaded, TargetNamed(target));
+    return loaded.is_cuda();
+  });
 }
 
 ArrayInfo InfoOf(const ArraySpec& spec) {

@@ -46,11 +46,7 @@ absl::Status RegisterCustomCall(const std::string& target, BackendChoice backend
   (backend == BackendChoice::kCuda ? registry.cuda : registry.cpu)[target] =
       [handler = std::move(handler)](const CustomCall& call, int64_t device,
                                      absl::Span<std::byte* const> addresses, void* stream) {
-        try {
-          return handler(FrameOf(call, device, addresses, stream));
-        } catch (const std::exception& error) {
-          return absl::UnknownError(error.what());
-        }
+        return handler(FrameOf(call, device, addresses, stream));
       };
   return absl::OkStatus();
 }

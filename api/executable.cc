@@ -2,7 +2,7 @@
 #include <mutex>
 #include <utility>
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/cleanup/cleanup.h>
 
 #include "api/internals.h"
 #include "driver/run.h"
@@ -28,35 +28,63 @@ absl::StatusOr<CompiledProgram> ForTarget(const CompiledProgram& program, const 
 absl::StatusOr<std::shared_ptr<Backend>> SharedBackend(BackendKind kind, int64_t device_count,
                                                        const Cluster* cluster) {
   static std::mutex mutex;
-  static std::map<std::pair<int64_t, const Cluster*>, std::weak_ptr<Backend>> backends;
+  static std::map<std::tuple<int64_t, const Cluster*, uint64_t>, std::weak_ptr<Backend>> backends;
   const std::lock_guard lock(mutex);
   // One CPU backend serves meshes of every size.
   std::weak_ptr<Backend>& known =
-      backends[{kind == BackendKind::kCuda ? device_count : 0, cluster}];
+      backends[{kind == BackendKind::kCuda ? device_count : 0, cluster, ForkCount()}];
   std::shared_ptr<Backend> backend = known.lock();
   if (backend == nullptr) {
     MESHLOOM_ASSIGN(backend, MakeBackend(kind, device_count, cluster));
-    known = backend;
+    known = backend = OwnedByThisProcess(std::move(backend));
   }
   return backend;
 }
 
+absl::Status Inherited(absl::string_view what) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      what, " cannot be used after a fork; make another in the child, or start it with exec"));
+}
+
+// Guards which memory each array holds, since one thread may donate what another is using.
+std::mutex holdings;
+
+DeviceArray HeldBy(const ShardedArray* array) {
+  const std::lock_guard lock(holdings);
+  const auto* state = array == nullptr ? nullptr : Internals::Of(*array);
+  return state == nullptr ? DeviceArray() : state->shards;
+}
+
+absl::StatusOr<DeviceArray> CopyFor(const Executable& executable, size_t argument,
+                                    const ShardedArray& array) {
+  const auto& state = *Internals::Of(executable);
+  MESHLOOM_ASSIGN(const Array whole, array.ToHost());
+  return state.executor->Upload(Internals::Of(whole)->value,
+                                ProgramOf(state.program).host.signature.arguments[argument]);
+}
+
 // The memory to run with: the array's own if the program can take it as it is, or else a copy.
 absl::StatusOr<DeviceArray> ShardsFor(const Executable& executable, size_t argument,
-                                      const ShardedArray* array, bool must_copy) {
-  const auto* given = array == nullptr ? nullptr : Internals::Of(*array);
-  if (given == nullptr || given->shards.empty()) {
+                                      const ShardedArray* array) {
+  DeviceArray shards = HeldBy(array);
+  if (shards.empty()) {
     return BadInput("argument ", argument, " is null, was moved from, or was donated to a run");
   }
+  const auto& given = *Internals::Of(*array);
   const auto& state = *Internals::Of(executable);
   const HostProgram& host = ProgramOf(state.program).host;
-  const ArraySpec& wanted = host.signature.arguments[argument];
-  if (!must_copy && given->backend == state.backend && given->device_count == host.device_count &&
-      SameShards(given->spec, wanted, host.device_count)) {
-    return given->shards;
-  }
-  MESHLOOM_ASSIGN(const Array whole, array->ToHost());
-  return state.executor->Upload(Internals::Of(whole)->value, wanted);
+  const bool fits = given.backend == state.backend && given.device_count == host.device_count &&
+                    SameShards(given.spec, host.signature.arguments[argument], host.device_count);
+  return fits ? std::move(shards) : CopyFor(executable, argument, *array);
+}
+
+// Leaves `array` without its memory, unless anything but `input` is reading that: another argument
+// of the run, or another thread.
+bool TakeMemory(ShardedArray& array, const DeviceArray& input) {
+  const std::lock_guard lock(holdings);
+  if (input[0].use_count() > 2) return false;
+  Internals::Of(array)->shards.clear();
+  return true;
 }
 
 }  // namespace
@@ -64,6 +92,10 @@ absl::StatusOr<DeviceArray> ShardsFor(const Executable& executable, size_t argum
 absl::Status CheckArgumentCount(const HostProgram& host, size_t count) {
   if (count == host.signature.arguments.size()) return absl::OkStatus();
   return BadInput("the program takes ", host.signature.arguments.size(), " arguments, not ", count);
+}
+
+absl::Status Executable::State::CheckNotInherited() const {
+  return forks == ForkCount() ? absl::OkStatus() : Inherited("an executable");
 }
 
 ShardedArray::ShardedArray(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -75,14 +107,24 @@ ArrayInfo ShardedArray::info() const {
   return state_ == nullptr ? ArrayInfo() : InfoOf(state_->spec);
 }
 
-bool ShardedArray::donated() const { return state_ == nullptr || state_->shards.empty(); }
+bool ShardedArray::donated() const { return HeldBy(this).empty(); }
 
 absl::StatusOr<Array> ShardedArray::ToHost() const {
   return Guarded([&]() -> absl::StatusOr<Array> {
-    if (donated()) {
-      return BadInput("the array was moved from, or donated to a run");
+    const DeviceArray shards = HeldBy(this);
+    if (shards.empty()) return BadInput("the array was moved from, or donated to a run");
+    const auto& [backend, spec, unguarded_shards, cluster, device_count, forks] = *state_;
+    if (cluster != nullptr && forks != ForkCount()) return Inherited("an array of a process group");
+    // One process can then read it without the others, as it does to print a loss.
+    const bool whole_here = spec.sharding != nullptr && spec.sharding->manual.empty() &&
+                            SameShards(spec, {spec.name, spec.shape}, device_count);
+    if (cluster != nullptr && whole_here) {
+      Literal value(spec.shape);
+      MESHLOOM_TRY(
+          backend->CopyToHost(OwnDevices(cluster.get(), device_count)[0], shards[0].get(),
+                              {value.mutable_data(), static_cast<size_t>(value.byte_size())}));
+      return Internals::Make<Array>(std::move(value));
     }
-    const auto& [backend, spec, shards, cluster, device_count] = *state_;
     MESHLOOM_ASSIGN(Literal value,
                     DownloadArray(*backend, cluster.get(), device_count, shards, spec));
     return Internals::Make<Array>(std::move(value));
@@ -96,8 +138,12 @@ absl::StatusOr<Executable> Executable::Load(const CompiledProgram& program,
                     ChooseHardwareFor(KindOf(settings.backend), ProgramOf(program).job.target));
     MESHLOOM_ASSIGN(CompiledProgram suited, ForTarget(program, hardware.target));
     const Program& inner = ProgramOf(suited);
+    // A program of one device has nothing to share, so each process runs it.
+    const bool shared = settings.processes && inner.host.device_count > 1;
     const std::shared_ptr<Cluster> cluster =
-        settings.processes ? Internals::Of(*settings.processes)->cluster : nullptr;
+        shared ? Internals::Of(*settings.processes)->cluster : nullptr;
+    if (shared && Internals::Of(*settings.processes)->forks != ForkCount())
+      return Inherited("a process group");
     if (cluster != nullptr && cluster->size() > inner.host.device_count) {
       return BadInput("the group has ", cluster->size(),
                       " processes, but the program has devices for only ", inner.host.device_count);
@@ -115,7 +161,7 @@ absl::StatusOr<Executable> Executable::Load(const CompiledProgram& program,
     MESHLOOM_ASSIGN(std::unique_ptr<Executor> executor,
                     Executor::Load(*backend, inner.host, inner.code, std::move(options)));
     return Internals::Make<Executable>(std::move(suited), hardware.backend, std::move(backend),
-                                       std::move(executor), cluster);
+                                       OwnedByThisProcess<Executor>(std::move(executor)), cluster);
   });
 }
 
@@ -123,8 +169,17 @@ const CompiledProgram& Executable::program() const { return state_->program; }
 
 std::string Executable::BackendDescription() const { return state_->backend->Description(); }
 
+bool Executable::usable() const {
+  return state_->forks == ForkCount() && !state_->executor->failed();
+}
+
+void Executable::Cancel() const {
+  if (usable()) state_->executor->Fail(absl::CancelledError("the run was cancelled"));
+}
+
 absl::StatusOr<ShardedArray> Executable::Place(int64_t argument, const Array& array) const {
   return Guarded([&]() -> absl::StatusOr<ShardedArray> {
+    MESHLOOM_TRY(state_->CheckNotInherited());
     const std::vector<ArraySpec>& specs = ProgramOf(program()).host.signature.arguments;
     if (static_cast<size_t>(argument) >= specs.size()) {
       return BadInput("the program has no argument ", argument);
@@ -139,27 +194,32 @@ absl::StatusOr<ShardedArray> Executable::Place(int64_t argument, const Array& ar
 absl::StatusOr<std::vector<ShardedArray>> Executable::Run(
     absl::Span<ShardedArray* const> arguments) const {
   return Guarded([&]() -> absl::StatusOr<std::vector<ShardedArray>> {
+    MESHLOOM_TRY(state_->CheckNotInherited());
     const HostProgram& host = ProgramOf(program()).host;
     MESHLOOM_TRY(CheckArgumentCount(host, arguments.size()));
-    // An array that is passed twice is not donated: the program would overwrite what it still
-    // reads.
-    absl::flat_hash_map<const ShardedArray*, int> uses;
-    for (const ShardedArray* argument : arguments) ++uses[argument];
-    std::vector<bool> must_copy(arguments.size());
-    for (const Donation& donation : host.donations) {
-      must_copy[donation.argument] = uses[arguments[donation.argument]] > 1;
-    }
     std::vector<DeviceArray> inputs(arguments.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      MESHLOOM_ASSIGN(inputs[i], ShardsFor(*this, i, arguments[i], must_copy[i]));
+      MESHLOOM_ASSIGN(inputs[i], ShardsFor(*this, i, arguments[i]));
+    }
+    // What the devices do not get to is given back.
+    Dims taken;
+    const absl::Cleanup give_back = [&] {
+      const std::lock_guard lock(holdings);
+      for (const int64_t i : taken) Internals::Of(*arguments[i])->shards = std::move(inputs[i]);
+    };
+    for (const Donation& donation : host.donations) {
+      const int64_t i = donation.argument;
+      if (inputs[i] != HeldBy(arguments[i])) continue;
+      if (TakeMemory(*arguments[i], inputs[i])) {
+        taken.push_back(i);
+      } else {
+        MESHLOOM_ASSIGN(inputs[i], CopyFor(*this, i, *arguments[i]));
+      }
     }
     const std::vector<ArraySpec>& specs = host.signature.results;
     std::vector<DeviceArray> outputs(specs.size());
     MESHLOOM_TRY(state_->executor->Run(absl::MakeSpan(inputs), absl::MakeSpan(outputs)));
-    for (const Donation& donation : host.donations) {
-      DeviceArray& given = Internals::Of(*arguments[donation.argument])->shards;
-      if (given == outputs[donation.result]) given.clear();
-    }
+
     std::vector<ShardedArray> results;
     for (size_t i = 0; i < specs.size(); ++i) {
       results.push_back(Internals::Make<ShardedArray>(
@@ -170,21 +230,23 @@ absl::StatusOr<std::vector<ShardedArray>> Executable::Run(
 }
 
 absl::StatusOr<std::vector<Array>> Executable::Run(absl::Span<const Array> arguments) const {
-  MESHLOOM_TRY(CheckArgumentCount(ProgramOf(program()).host, arguments.size()));
-  std::vector<ShardedArray> placed;
-  std::vector<ShardedArray*> pointers;
-  placed.reserve(arguments.size());
-  for (const Array& argument : arguments) {
-    MESHLOOM_ASSIGN(ShardedArray array, Place(placed.size(), argument));
-    pointers.push_back(&placed.emplace_back(std::move(array)));
-  }
-  MESHLOOM_ASSIGN(const std::vector<ShardedArray> sharded, Run(pointers));
-  std::vector<Array> results;
-  for (const ShardedArray& result : sharded) {
-    MESHLOOM_ASSIGN(Array whole, result.ToHost());
-    results.push_back(std::move(whole));
-  }
-  return results;
+  return Guarded([&]() -> absl::StatusOr<std::vector<Array>> {
+    MESHLOOM_TRY(CheckArgumentCount(ProgramOf(program()).host, arguments.size()));
+    std::vector<ShardedArray> placed;
+    std::vector<ShardedArray*> pointers;
+    placed.reserve(arguments.size());
+    for (const Array& argument : arguments) {
+      MESHLOOM_ASSIGN(ShardedArray array, Place(placed.size(), argument));
+      pointers.push_back(&placed.emplace_back(std::move(array)));
+    }
+    MESHLOOM_ASSIGN(const std::vector<ShardedArray> sharded, Run(pointers));
+    std::vector<Array> results;
+    for (const ShardedArray& result : sharded) {
+      MESHLOOM_ASSIGN(Array whole, result.ToHost());
+      results.push_back(std::move(whole));
+    }
+    return results;
+  });
 }
 
 }  // namespace meshloom

@@ -10,8 +10,10 @@
 
 #include <meshloom/meshloom.h>
 
+#include "api/forks.h"
 #include "driver/hardware.h"
 #include "driver/program.h"
+#include "ir/guarded.h"
 #include "runtime/executor.h"
 
 namespace meshloom {
@@ -34,14 +36,18 @@ struct CompiledProgram::State {
 
 struct ProcessGroup::State {
   std::shared_ptr<Cluster> cluster;
+  uint64_t forks = ForkCount();
 };
 
 struct Executable::State {
   CompiledProgram program;
   BackendKind kind = BackendKind::kCpu;
   std::shared_ptr<Backend> backend;  // Executables share it, so arrays can pass between them.
-  std::unique_ptr<Executor> executor;
+  std::shared_ptr<Executor> executor;
   std::shared_ptr<Cluster> cluster;
+  uint64_t forks = ForkCount();
+
+  absl::Status CheckNotInherited() const;
 };
 
 struct ShardedArray::State {
@@ -50,6 +56,7 @@ struct ShardedArray::State {
   DeviceArray shards;  // One for each of this process's devices.
   std::shared_ptr<Cluster> cluster;
   int64_t device_count = 1;
+  uint64_t forks = ForkCount();
 };
 
 // Opens and makes handles.
@@ -77,14 +84,5 @@ absl::Status CheckArgumentCount(const HostProgram& host, size_t count);
 // Adds machine code if this machine can make it, and the program's warnings to `notices`.
 absl::StatusOr<CompiledProgram> Publish(Program program, double compile_seconds,
                                         std::vector<std::string> notices);
-
-// Running out of memory is a status too.
-auto Guarded(auto&& work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of memory");
-  }
-}
 
 }  // namespace meshloom

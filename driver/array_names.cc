@@ -4,6 +4,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 #include <fnmatch.h>
 
@@ -39,6 +40,13 @@ std::string PlainName(absl::string_view name) {
   return plain;
 }
 
+std::string ShortList(absl::Span<const std::string> items) {
+  constexpr size_t kShown = 12;
+  return absl::StrCat(
+      absl::StrJoin(items.subspan(0, kShown), ", "),
+      items.size() > kShown ? absl::StrCat(" and ", items.size() - kShown, " more") : "");
+}
+
 ArrayNames::ArrayNames(absl::Span<const ArraySpec> arrays, absl::string_view prefix)
     : arrays_(arrays), prefix_(prefix) {
   for (size_t i = 0; i < arrays.size(); ++i) {
@@ -57,41 +65,76 @@ std::optional<int64_t> ArrayNames::Position(absl::string_view name) const {
   return std::nullopt;
 }
 
+const Dims* ArrayNames::Named(absl::string_view name) const {
+  if (const auto exact = by_name_.find(name); exact != by_name_.end()) return &exact->second;
+  const auto plain = by_plain_name_.find(PlainName(name));
+  return plain == by_plain_name_.end() ? nullptr : &plain->second;
+}
+
+bool ArrayNames::IsPosition(absl::string_view name) const {
+  return Named(name) == nullptr && Position(name);
+}
+
 absl::StatusOr<std::optional<int64_t>> ArrayNames::Find(absl::string_view name) const {
+  const Dims* found = Named(name);
   const std::optional<int64_t> position = Position(name);
-  if (position && *position < arrays_.size()) return position;
-  const Dims* found = nullptr;
-  if (const auto exact = by_name_.find(name); exact != by_name_.end()) {
-    found = &exact->second;
-  } else if (const auto plain = by_plain_name_.find(PlainName(name));
-             plain != by_plain_name_.end()) {
-    found = &plain->second;
-  }
+  if (found == nullptr && position && *position < arrays_.size()) return position;
   if (found == nullptr && position) {
     return BadInput("'", name, "' is past the last of the module's ", arrays_.size(),
-                    prefix_ == "arg" ? " arguments. JAX drops unused arguments, which shifts the "
-                                       "rest: give them by the names that `meshloom compile "
-                                       "--emit=signature` lists, or export with keep_unused=True"
-                                     : " results");
+                    prefix_ == "arg" ? " arguments: " : " results: ",
+                    List(Sequence(0, arrays_.size())), prefix_ == "arg" ? kDroppedArguments : "");
   }
   if (found == nullptr) return std::nullopt;
   if (found->size() > 1) {
-    return BadInput("'", name, "' could be ", Describe((*found)[0]), " or ", Describe((*found)[1]),
-                    "; use one of those names");
+    return BadInput("'", name, "' could be any of ", List(*found), "; use one of those names");
   }
   return found->front();
 }
 
-bool ArrayNames::Matches(absl::string_view pattern, int64_t index) const {
+absl::StatusOr<int64_t> ArrayNames::Get(absl::string_view name) const {
+  MESHLOOM_ASSIGN(const std::optional<int64_t> index, Find(name));
+  if (!index) return BadInput("nothing in the module is named '", name, "'", Suggest(name));
+  return *index;
+}
+
+Dims ArrayNames::Matching(absl::string_view pattern) const {
   const auto matches = [](const std::string& glob, const std::string& name) {
     return fnmatch(glob.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
   };
   const std::string written(pattern);
+  const std::string plain = PlainName(pattern);
   // Brackets are part of names such as params['w'], not sets of characters.
   const bool literal_brackets = written.find('[') != written.npos;
-  return matches(PlainName(pattern), plain_names_[index]) ||
-         (!literal_brackets && matches(written, arrays_[index].name)) ||
-         (written.starts_with(prefix_) && matches(written, absl::StrCat(prefix_, index)));
+  Dims by_name, by_position;
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    if (matches(plain, plain_names_[i]) ||
+        (!literal_brackets && matches(written, arrays_[i].name))) {
+      by_name.push_back(i);
+    }
+    if (written.starts_with(prefix_) && matches(written, absl::StrCat(prefix_, i)))
+      by_position.push_back(i);
+  }
+  return by_name.empty() ? by_position : by_name;
+}
+
+bool ArrayNames::LooksHoisted(int64_t index) const {
+  return plain_names_[index] == absl::StrCat("Arg_", index) &&
+         !plain_names_.back().starts_with("Arg_");
+}
+
+bool ArrayNames::HasGaps() const {
+  for (size_t i = 0; i < plain_names_.size(); ++i) {
+    absl::string_view name = plain_names_[i];
+    const bool numbered = absl::ConsumePrefix(&name, "Arg_") || absl::ConsumePrefix(&name, "args_");
+    if (size_t number = 0; numbered && absl::SimpleAtoi(name, &number) && number > i) return true;
+  }
+  return false;
+}
+
+std::string ArrayNames::List(DimSpan indices) const {
+  std::vector<std::string> items;
+  for (const int64_t index : indices) items.push_back(Describe(index));
+  return ShortList(items);
 }
 
 std::string ArrayNames::Describe(int64_t index) const {

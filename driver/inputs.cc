@@ -8,19 +8,12 @@
 #include <absl/strings/str_join.h>
 
 #include "driver/array_names.h"
+#include "ir/shards.h"
 #include "runtime/tensor_files/tensor_file.h"
 #include "target/machine.h"
 
 namespace meshloom {
 namespace {
-
-// "a, b, c and 4 more".
-std::string ShortList(absl::Span<const std::string> items) {
-  constexpr size_t kShown = 4;
-  return absl::StrCat(
-      absl::StrJoin(items.subspan(0, kShown), ", "),
-      items.size() > kShown ? absl::StrCat(" and ", items.size() - kShown, " more") : "");
-}
 
 // In ElementType's order.
 constexpr absl::string_view kNumpyTypes[] = {
@@ -48,17 +41,16 @@ class FileArrays {
   FileArrays(absl::Span<const ArraySpec> specs, absl::string_view prefix)
       : specs_(specs), names_(specs, prefix), arrays_(specs.size()), sources_(specs.size()) {}
 
-  absl::Status Read(absl::Span<const std::string> files) {
+  // Arrays that have no name stay out of the places in `reserved`.
+  absl::Status Read(absl::Span<const std::string> files, DimSpan reserved = {}) {
     for (const std::string& file : files) MESHLOOM_TRY(ReadOne(file));
-    for (const NamedTensor& array : unnamed_) {
-      const int64_t free = std::ranges::find(sources_, "") - sources_.begin();
-      if (free == specs_.size()) {
-        return BadInput(array.name, ": the module has only ", specs_.size(),
-                        " such arrays, and other files give them all");
-      }
-      MESHLOOM_TRY(Place(free, array.name, array.value));
+    if (by_position_ > 0 && by_position_ < specs_.size() && names_.HasGaps()) {
+      return BadInput("an array that is given by position could be any of ",
+                      names_.List(Sequence(0, specs_.size())), kDroppedArguments);
     }
-    return absl::OkStatus();
+    Dims free = Complement(specs_.size(), reserved);
+    std::erase_if(free, [&](int64_t i) { return arrays_[i].has_value(); });
+    return PlaceUnnamed(std::move(free));
   }
 
   const ArrayNames& names() const { return names_; }
@@ -74,16 +66,39 @@ class FileArrays {
   }
 
  private:
+  // They go in order if they fill every free place, and otherwise each to the only one that fits.
+  absl::Status PlaceUnnamed(Dims free) {
+    if (unnamed_.size() > free.size()) {
+      return BadInput(
+          unnamed_.back().name,
+          " has no place: files without names outnumber the arrays that nothing else gives",
+          free.empty() ? "" : ", which are ", names_.List(free), kDroppedArguments);
+    }
+    const bool in_order = unnamed_.size() == free.size();
+    for (const auto& [path, value] : unnamed_) {
+      Dims fitting = free;
+      std::erase_if(fitting,
+                    [&, &value = value](int64_t i) { return specs_[i].shape != value.shape(); });
+      if (!in_order && fitting.size() > 1) {
+        return BadInput(path, " could be any of ", names_.List(fitting),
+                        "; say which, as in NAME=", path);
+      }
+      const int64_t place = in_order || fitting.empty() ? free[0] : fitting[0];
+      MESHLOOM_TRY(Place(place, path, value));
+      std::erase(free, place);
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ReadOne(const std::string& file) {
-    std::error_code ignored;
-    const size_t equals = std::filesystem::exists(file, ignored) ? file.npos : file.find('=');
-    const std::string path = file.substr(equals + 1);
+    const std::string path = PathIn(file);
     MESHLOOM_ASSIGN(const NamedTensors tensors, ReadTensorFile(path, MachineMemoryBytes() / 2));
-    if (equals != file.npos) return PlaceAs(file.substr(0, equals), path, tensors);
+    if (path != file) return PlaceAs(file.substr(0, file.find('=')), path, tensors);
     for (const auto& [name, value] : tensors) {
       const bool npy = name.empty();
-      const absl::StatusOr<std::optional<int64_t>> index =
-          names_.Find(npy ? std::filesystem::path(path).stem().string() : name);
+      const std::string called = npy ? std::filesystem::path(path).stem().string() : name;
+      const absl::StatusOr<std::optional<int64_t>> index = names_.Find(called);
+      by_position_ += names_.IsPosition(called) ? 1 : 0;
       if (!index.ok()) return BadInput(path, ": ", index.status().message());
       if (*index) {
         MESHLOOM_TRY(Place(**index, npy ? path : absl::StrCat("'", name, "' in ", path), value));
@@ -102,10 +117,8 @@ class FileArrays {
       return BadInput(path, " holds ", tensors.size(), " arrays, so it cannot be given as '", name,
                       "'");
     }
-    MESHLOOM_ASSIGN(const std::optional<int64_t> index, names_.Find(name));
-    if (!index)
-      return BadInput("nothing in the module is named '", name, "'", names_.Suggest(name));
-    return Place(*index, path, tensors[0].value);
+    MESHLOOM_ASSIGN(const int64_t index, names_.Get(name));
+    return Place(index, path, tensors[0].value);
   }
 
   absl::Status Place(int64_t index, const std::string& source, const Literal& value) {
@@ -129,6 +142,7 @@ class FileArrays {
   std::vector<std::string> sources_;
   NamedTensors unnamed_;  // By path.
   std::vector<std::string> unmatched_;
+  size_t by_position_ = 0;
 };
 
 int64_t Wildcards(const Fill& fill) {
@@ -143,19 +157,34 @@ absl::StatusOr<std::vector<const Fill*>> MatchFills(absl::Span<const Fill> fills
   };
   std::vector<const Fill*> chosen(count);
   for (const Fill& fill : fills) {
-    bool used = false;
-    for (size_t i = 0; i < count; ++i) {
-      if (!names.Matches(fill.pattern, i)) continue;
-      used = true;
+    const Dims matching = names.Matching(fill.pattern);
+    if (Wildcards(fill) == 0 && matching.size() > 1) {
+      return BadInput("--fill: '", fill.pattern, "' could be any of ", names.List(matching),
+                      "; use one of those names, or a pattern with *");
+    }
+    for (const int64_t i : matching) {
       if (chosen[i] == nullptr || precision(fill) >= precision(*chosen[i])) chosen[i] = &fill;
     }
-    if (!used && fill.pattern != "*") {
+    if (matching.empty() && fill.pattern != "*") {
       return BadInput("--fill: no argument matches '", fill.pattern, "'",
                       names.Suggest(fill.pattern),
                       "; `meshloom compile --emit=signature` lists them");
     }
   }
   return chosen;
+}
+
+absl::Status CheckConstantsGiven(FileArrays& files, absl::Span<const Fill* const> fills,
+                                 absl::Span<const ArraySpec> arguments) {
+  for (size_t i = 0; i < arguments.size() && files.names().LooksHoisted(i); ++i) {
+    if (files.arrays()[i] || (fills[i] != nullptr && fills[i]->Suits(arguments[i].shape.type())))
+      continue;
+    return BadInput("nothing gives ", files.names().Describe(i), " ", arguments[i].shape.ToString(),
+                    ", which looks like an array that the function closed over and JAX hoisted. "
+                    "Export after jax.config.update(\"jax_embedded_constants_max_bytes\", 2**40), "
+                    "or give it with --inputs or --fill");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckAllGiven(FileArrays& files, absl::Span<const Fill* const> fills,
@@ -173,25 +202,36 @@ absl::Status CheckAllGiven(FileArrays& files, absl::Span<const Fill* const> fill
 
 }  // namespace
 
+std::string PathIn(const std::string& file) {
+  std::error_code ignored;
+  return std::filesystem::exists(file, ignored) ? file : file.substr(file.find('=') + 1);
+}
+
 absl::StatusOr<std::vector<Literal>> GatherArguments(absl::Span<const ArraySpec> arguments,
                                                      const InputSources& sources,
                                                      std::vector<std::string>& notices) {
   FileArrays files(arguments, "arg");
-  MESHLOOM_TRY(files.Read(sources.files));
   MESHLOOM_ASSIGN(const std::vector<const Fill*> fills,
                   MatchFills(sources.fills, files.names(), arguments.size()));
+  Dims filled_by_name = Sequence(0, arguments.size());
+  std::erase_if(filled_by_name,
+                [&](int64_t i) { return fills[i] == nullptr || Wildcards(*fills[i]) > 0; });
+  MESHLOOM_TRY(files.Read(sources.files, filled_by_name));
+  if (!sources.files.empty() || !sources.fills.empty()) {
+    MESHLOOM_TRY(CheckConstantsGiven(files, fills, arguments));
+  }
   if (!sources.files.empty()) MESHLOOM_TRY(CheckAllGiven(files, fills, arguments));
   if (const std::string leftovers = files.Leftovers(); !leftovers.empty()) {
     notices.push_back("ignoring some inputs: " + leftovers);
   }
 
   std::vector<Literal> values;
-  std::vector<std::string> unsuited;
+  Dims unsuited, ungiven;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Shape& shape = arguments[i].shape;
     Random random(sources.seed, i);
     if (files.arrays()[i]) {
-      values.push_back(*files.arrays()[i]);
+      values.push_back(CopyOfShards(*files.arrays()[i], arguments[i], sources.devices));
     } else if (fills[i] != nullptr && fills[i]->Suits(shape.type())) {
       values.push_back(fills[i]->Make(shape, random));
     } else if (fills[i] != nullptr && Wildcards(*fills[i]) == 0) {
@@ -199,12 +239,13 @@ absl::StatusOr<std::vector<Literal>> GatherArguments(absl::Span<const ArraySpec>
                       " and cannot hold that recipe's values; use a whole number or int:LOW,HIGH "
                       "within its range");
     } else {
-      if (fills[i] != nullptr) unsuited.push_back(files.names().Describe(i));
+      (fills[i] != nullptr ? unsuited : ungiven).push_back(i);
       values.push_back(RandomLiteral(shape, random));
     }
   }
+  if (!ungiven.empty()) notices.push_back("using random values for " + files.names().List(ungiven));
   if (!unsuited.empty()) {
-    notices.push_back(absl::StrCat("using small random integers for ", ShortList(unsuited),
+    notices.push_back(absl::StrCat("using small random integers for ", files.names().List(unsuited),
                                    ", which cannot hold the recipe's values"));
   }
   return values;
@@ -226,6 +267,9 @@ absl::StatusOr<std::vector<std::optional<Literal>>> ReadExpected(
   if (absent > 0) {
     notices.push_back(absl::StrCat(path, " lacks ", absent, " of the ", results.size(),
                                    " results, which are not compared"));
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (auto& array = file.arrays()[i]) array = CopyOfShards(*array, results[i], std::nullopt);
   }
   return std::move(file.arrays());
 }

@@ -293,6 +293,14 @@ std::string EncodeProgram(const Program& program) {
   return std::move(write).Finish();
 }
 
+absl::StatusOr<Program> Renamed(const Program& program, const std::string& path) {
+  // Decoding points every origin at the new job's source.
+  Program copy = {.job = program.job, .code = program.code};
+  copy.job.source.path = path;
+  MESHLOOM_TRY(DecodeProgram(EncodeProgram(program), copy));
+  return copy;
+}
+
 absl::Status DecodeProgram(absl::string_view bytes, Program& program) {
   Reader read(bytes, program);
   read(program.host);

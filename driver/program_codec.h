@@ -12,6 +12,9 @@ namespace meshloom {
 
 std::string EncodeProgram(const Program& program);
 
+// A copy whose messages name `path` as its source.
+absl::StatusOr<Program> Renamed(const Program& program, const std::string& path);
+
 // Fills in `program`, whose job is set. Any bytes give an error or a program whose enums and shapes
 // are valid; the rest is for the host verifier to check.
 absl::Status DecodeProgram(absl::string_view bytes, Program& program);

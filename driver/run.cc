@@ -31,8 +31,8 @@ class Stepper {
 class ReferenceStepper final : public Stepper {
  public:
   ReferenceStepper(const Module& module, absl::Span<const Donation> feedback,
-                   absl::Span<const Literal> inputs)
-      : module_(module), feedback_(feedback), inputs_(inputs) {}
+                   absl::Span<const Literal> inputs, const std::optional<Jitter>& jitter)
+      : module_(module), feedback_(feedback), inputs_(inputs), jitter_(jitter) {}
 
   absl::Status Restart() override {
     arguments_.assign(inputs_.begin(), inputs_.end());
@@ -45,7 +45,7 @@ class ReferenceStepper final : public Stepper {
   }
 
   absl::Status Step() override {
-    MESHLOOM_ASSIGN(results_, Evaluate(module_, arguments_));
+    MESHLOOM_ASSIGN(results_, Evaluate(module_, arguments_, jitter_));
     return absl::OkStatus();
   }
 
@@ -57,6 +57,7 @@ class ReferenceStepper final : public Stepper {
   const Module& module_;
   absl::Span<const Donation> feedback_;
   absl::Span<const Literal> inputs_;
+  std::optional<Jitter> jitter_;
   std::vector<Literal> arguments_;
   std::vector<Literal> results_;
 };
@@ -67,6 +68,7 @@ class DeviceStepper final : public Stepper {
                 const RunOptions& options)
       : program_(program),
         signature_(program.host.signature),
+        feedback_(options.feedback),
         executor_(executor),
         inputs_(inputs),
         check_copies_(options.check_copies),
@@ -75,13 +77,13 @@ class DeviceStepper final : public Stepper {
         results_(signature_.results.size()) {}
 
   absl::Status Restart() override {
-    for (const Donation& link : program_.feedback) arguments_[link.argument].clear();
+    for (const Donation& link : feedback_) arguments_[link.argument].clear();
     for (const Donation& donation : program_.host.donations) results_[donation.result].clear();
     return Replenish();
   }
 
   absl::Status FeedBack() override {
-    for (const Donation& link : program_.feedback) {
+    for (const Donation& link : feedback_) {
       const ArraySpec& to = signature_.arguments[link.argument];
       if (SameShards(to, signature_.results[link.result], program_.host.device_count)) {
         // The next step's result gets the memory that this step's argument no longer needs.
@@ -122,6 +124,7 @@ class DeviceStepper final : public Stepper {
 
   const Program& program_;
   const Signature& signature_;
+  absl::Span<const Donation> feedback_;
   Executor& executor_;
   absl::Span<const Literal> inputs_;
   bool check_copies_;
@@ -158,16 +161,9 @@ absl::Status RunRepeat(Stepper& stepper, const RunOptions& options, RunReport& r
 }
 
 absl::StatusOr<RunReport> Drive(Stepper& stepper, const Signature& signature,
-                                absl::Span<const Donation> feedback, const RunOptions& options) {
+                                const RunOptions& options) {
   RunReport report;
-  if (options.steps > 1) {
-    if (feedback.empty()) {
-      return BadInput(
-          "several steps need results that replace arguments, and this module has none; export it "
-          "with jax.jit(step, donate_argnums=...) naming the state that a step updates");
-    }
-    report.watched_result = ResultToWatch(signature, feedback);
-  }
+  if (options.steps > 1) report.watched_result = ResultToWatch(signature, options.feedback);
   for (int64_t repeat = 0; repeat < options.repeats; ++repeat) {
     MESHLOOM_TRY(RunRepeat(stepper, options, report));
   }
@@ -254,8 +250,7 @@ absl::StatusOr<RunReport> Run(const Program& program, BackendKind backend_kind,
   MESHLOOM_ASSIGN(const std::unique_ptr<Executor> executor,
                   Executor::Load(*backend, program.host, program.code, options.executor));
   DeviceStepper stepper(program, *executor, arguments, options);
-  MESHLOOM_ASSIGN(RunReport report,
-                  Drive(stepper, program.host.signature, program.feedback, options));
+  MESHLOOM_ASSIGN(RunReport report, Drive(stepper, program.host.signature, options));
   report.backend = backend->Description();
   if (const Cluster* cluster = options.executor.load.cluster.get()) {
     absl::StrAppend(&report.backend, " in the first of ", cluster->size(), " processes");
@@ -265,10 +260,9 @@ absl::StatusOr<RunReport> Run(const Program& program, BackendKind backend_kind,
 }
 
 absl::StatusOr<RunReport> Run(const Module& module, absl::Span<const Literal> arguments,
-                              const RunOptions& options) {
-  const std::vector<Donation> feedback = Feedback(module);
-  ReferenceStepper stepper(module, feedback, arguments);
-  MESHLOOM_ASSIGN(RunReport report, Drive(stepper, SignatureOf(module), feedback, options));
+                              const RunOptions& options, const std::optional<Jitter>& jitter) {
+  ReferenceStepper stepper(module, options.feedback, arguments, jitter);
+  MESHLOOM_ASSIGN(RunReport report, Drive(stepper, SignatureOf(module), options));
   report.backend = "reference";
   return report;
 }

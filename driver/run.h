@@ -8,6 +8,7 @@
 
 #include "driver/hardware.h"
 #include "driver/program.h"
+#include "ir/jitter.h"
 #include "runtime/executor.h"
 
 namespace meshloom {
@@ -16,8 +17,9 @@ namespace meshloom {
 enum class Results : uint8_t { kEverywhere, kOnRankZero, kNowhere };
 
 struct RunOptions {
-  int64_t repeats = 1;  // Each starts from the same arguments.
-  int64_t steps = 1;    // In a repeat; results replace the arguments that are donated to them.
+  int64_t repeats = 1;             // Each starts from the same arguments.
+  int64_t steps = 1;               // In a repeat.
+  std::vector<Donation> feedback;  // The results that replace arguments between steps.
   ExecutorOptions executor;
   bool check_copies = false;  // Devices that hold the same part of a result must agree.
   std::function<void(int64_t repeat, int64_t step)> before_step;
@@ -48,6 +50,6 @@ absl::StatusOr<RunReport> Run(const Program& program, BackendKind backend,
 
 // With the reference evaluator.
 absl::StatusOr<RunReport> Run(const Module& module, absl::Span<const Literal> arguments,
-                              const RunOptions& options);
+                              const RunOptions& options, const std::optional<Jitter>& jitter = {});
 
 }  // namespace meshloom

@@ -165,7 +165,7 @@ absl::Status SaveProgram(const Program& program, const std::string& path) {
 }
 
 absl::StatusOr<SavedProgram> ReadModuleOrProgram(const std::string& path) {
-  MESHLOOM_ASSIGN(const SharedBytes file, ReadFile(path, kMaxTextBytes));
+  MESHLOOM_ASSIGN(const SharedBytes file, ReadFile(path, sizeof(Preamble) + kMaxMessageBytes));
   const std::string name = path == "-" ? "<stdin>" : path;
   if (IsSavedProgram(file.text())) {
     absl::StatusOr<SavedProgram> saved = ParseSavedProgram(file.text());

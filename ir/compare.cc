@@ -10,15 +10,6 @@
 namespace meshloom {
 namespace {
 
-double LargestFinite(const Literal& array) {
-  double largest = 0;
-  for (int64_t i = 0, n = array.shape().element_count(); i < n; ++i) {
-    const double magnitude = std::abs(array.GetDouble(i));
-    if (std::isfinite(magnitude)) largest = std::max(largest, magnitude);
-  }
-  return largest;
-}
-
 // Exact for 64-bit integers that are close, which doubles cannot tell apart.
 double Distance(const Literal& a, const Literal& b, int64_t i) {
   const double distance = std::abs(a.GetDouble(i) - b.GetDouble(i));
@@ -42,25 +33,6 @@ Dims IndexAt(int64_t flat, DimSpan sizes) {
 
 }  // namespace
 
-Tolerance DefaultTolerance(ElementType type) {
-  switch (type) {
-    case ElementType::kF8E5M2:
-      return {.relative = 0.25, .of_largest = 0.125};
-    case ElementType::kF8E4M3FN:
-      return {.relative = 0.125, .of_largest = 0.0625};
-    case ElementType::kBF16:
-      return {.relative = 2e-2, .absolute = 1e-30, .of_largest = 2e-2};
-    case ElementType::kF16:
-      return {.relative = 4e-3, .absolute = 1e-6, .of_largest = 4e-3};
-    case ElementType::kF32:
-      return {.relative = 1e-4, .absolute = 1e-30, .of_largest = 2e-5};
-    case ElementType::kF64:
-      return {.relative = 1e-10, .absolute = 1e-300, .of_largest = 1e-12};
-    default:
-      return {};
-  }
-}
-
 ArrayComparison CompareArrays(const Literal& actual, const Literal& expected,
                               const Tolerance& tolerance) {
   const Shape& shape = expected.shape();
@@ -69,9 +41,11 @@ ArrayComparison CompareArrays(const Literal& actual, const Literal& expected,
                 absl::StrCat("is ", actual.shape().ToString(), ", expected ", shape.ToString())};
   }
   ArrayComparison result = {.elements = shape.element_count()};
-  double allowance = tolerance.absolute;
-  if (tolerance.of_largest > 0) allowance += tolerance.of_largest * LargestFinite(expected);
-
+  const auto allowance = [&](int64_t i) {
+    if (!std::isfinite(expected.GetDouble(i))) return 0.0;
+    return tolerance.absolute + tolerance.relative * std::abs(expected.GetDouble(i)) +
+           (tolerance.by_element.empty() ? 0 : tolerance.by_element[i]);
+  };
   int64_t wrong = 0;
   int64_t first = 0;
   for (int64_t i = 0; i < result.elements; ++i) {
@@ -81,8 +55,7 @@ ArrayComparison CompareArrays(const Literal& actual, const Literal& expected,
       continue;
     }
     if (actual.GetBits(i) == expected.GetBits(i)) continue;
-    const double limit = allowance + tolerance.relative * std::abs(wanted);
-    if (std::isfinite(wanted) && Distance(actual, expected, i) <= limit) continue;
+    if (std::isfinite(wanted) && Distance(actual, expected, i) <= allowance(i)) continue;
     if (wrong++ == 0) first = i;
   }
   if (wrong > 0) {
@@ -90,6 +63,7 @@ ArrayComparison CompareArrays(const Literal& actual, const Literal& expected,
         absl::StrCat(wrong, " of ", result.elements, " values differ; at [",
                      absl::StrJoin(IndexAt(first, shape.dims()), ","), "] is ",
                      ElementText(actual, first), ", expected ", ElementText(expected, first));
+    absl::StrAppendFormat(&*result.mismatch, " +/- %.2g", allowance(first));
   }
   return result;
 }

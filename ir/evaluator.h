@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/jitter.h"
 
 namespace meshloom {
 
@@ -12,6 +14,7 @@ namespace meshloom {
 // partitioned. Padding and uninitialized arrays are poisoned, and it is an error if the copies of
 // a replicated result disagree.
 absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
-                                              absl::Span<const Literal> arguments);
+                                              absl::Span<const Literal> arguments,
+                                              const std::optional<Jitter>& jitter = {});
 
 }  // namespace meshloom

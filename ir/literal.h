@@ -37,6 +37,8 @@ class Literal {
   uint64_t GetBits(int64_t index) const;
   void SetBits(int64_t index, uint64_t bits);
 
+  bool shares_bytes() const { return data_.use_count() > 1; }
+
   // The same bytes under another shape of equal byte size.
   Literal WithShape(Shape shape) const { return {std::move(shape), data_}; }
 

@@ -173,6 +173,12 @@ bool IsIdentityFor(const Computation& combiner, const Instruction& value) {
   return identity && identity == SplatValue(value);
 }
 
+bool IsFloatArithmetic(const Instruction& op) {
+  return IsFloat(op.type()) &&
+         (op.is(Opcode::kAdd) || op.is(Opcode::kSubtract) || op.is(Opcode::kMultiply) ||
+          op.is(Opcode::kFma) || Has(op, kExpensive));
+}
+
 Rounding RoundingIn(const Instruction& op, int callee) {
   const bool compares = op.is(Opcode::kSort) || (op.is(Opcode::kSelectAndScatter) && callee == 0);
   if (compares) return Rounding::kEveryOp;

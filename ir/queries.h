@@ -31,6 +31,9 @@ enum class Rounding : uint8_t {
 // Of the computation `op.called[callee]`.
 Rounding RoundingIn(const Instruction& op, int callee);
 
+// Whether `op` computes a float that may need rounding, and does not just pick or convert one.
+bool IsFloatArithmetic(const Instruction& op);
+
 // Of a dot, ragged dot or convolution; null for any other op.
 const DotPrecision* PrecisionOf(const Instruction& op);
 

@@ -88,6 +88,17 @@ Literal ExtractShard(const Literal& whole, const ArraySpec& spec, int64_t device
   return shard;
 }
 
+Literal CopyOfShards(const Literal& whole, const ArraySpec& spec,
+                     const std::optional<Dims>& devices) {
+  Literal copy(whole.shape());
+  if (!devices) std::copy_n(whole.data(), whole.byte_size(), copy.mutable_data());
+  for (const int64_t device : devices.value_or(Dims())) {
+    const std::optional<Holding> holding = HoldingOf(spec, device);
+    if (holding) CopyBox(whole, holding->starts, copy, holding->starts, holding->sizes);
+  }
+  return copy;
+}
+
 Literal SumArrays(absl::Span<const Literal> terms) {
   if (terms.size() == 1) return terms[0];
   const Shape& shape = terms[0].shape();

@@ -3,6 +3,7 @@
 // Moving between a whole array and the shards that devices hold.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ir/literal.h"
@@ -19,6 +20,11 @@ Shape ShardShape(const ArraySpec& spec);
 // zero.
 Literal ExtractShard(const Literal& whole, const ArraySpec& spec, int64_t device,
                      uint8_t padding = 0);
+
+// A copy of `whole`, or of only the parts that `devices` hold. The rest is then zero, and takes no
+// memory until it is touched.
+Literal CopyOfShards(const Literal& whole, const ArraySpec& spec,
+                     const std::optional<Dims>& devices);
 
 // Puts together one shard from each device. With `check_copies`, devices that hold the same tile
 // must agree, or the result is a DataLoss error that says where they differ.

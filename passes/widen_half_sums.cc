@@ -42,9 +42,7 @@ bool NeedsWidening(const Instruction& op) {
   const Computation& combiner = *op.called[0];
   const Instructions steps = combiner.PostOrder();
   const auto rounds = std::ranges::find_if(steps, [](const Instruction* step) {
-    return IsNarrowFloat(step->type()) &&
-           (step->is(Opcode::kAdd) || step->is(Opcode::kSubtract) || step->is(Opcode::kMultiply) ||
-            step->is(Opcode::kFma) || Has(*step, kExpensive));
+    return IsNarrowFloat(step->type()) && IsFloatArithmetic(*step);
   });
   if (rounds == steps.end() || RoundingIn(op, 0) != Rounding::kAtTheEnd ||
       (op.is(Opcode::kScatter) && op.as<ScatterAttrs>().unique_indices)) {

@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "ir/guarded.h"
 #include "ir/shards.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/files.h"
@@ -103,9 +104,9 @@ absl::StatusOr<DeviceMemory> Executor::Allocate(int64_t device, int64_t bytes) c
 
 // One allocation holds the arena and, after it, the issuer's fence and the constants.
 absl::Status Executor::Add(Participant participant) {
-  Issuer& issuer =
-      issuers_.emplace_back(program_, operands_, options_.custom_calls,
-                            options_.poison == Poison::kEveryBuffer, std::move(participant));
+  Issuer& issuer = issuers_.emplace_back(program_, operands_, options_.custom_calls,
+                                         options_.poison == Poison::kEveryBuffer, failed_,
+                                         std::move(participant));
   const int64_t device = issuer.participant().id;
   const int64_t constants_start = RoundUp(program_.arena_bytes, kBufferAlignment);
   std::vector<std::byte> constants(kBufferAlignment);
@@ -185,7 +186,7 @@ absl::StatusOr<Literal> Executor::Download(const DeviceArray& array, const Array
 
 absl::Status Executor::Bind(absl::Span<const DeviceArray> arguments,
                             absl::Span<DeviceArray> results) {
-  MESHLOOM_TRY(failure_);
+  if (failed_) return failure_;
   const Signature& signature = program_.signature;
   if (arguments.size() != signature.arguments.size() ||
       results.size() != signature.results.size()) {
@@ -222,14 +223,18 @@ absl::Status Executor::Bind(absl::Span<const DeviceArray> arguments,
 absl::Status Executor::OnAllDevices(absl::FunctionRef<absl::Status(Issuer&)> task) {
   if (issuers_.empty()) return absl::OkStatus();
   threads_->RunOnAll([&](int index) {
-    const absl::Status status = task(issuers_[index]);
-    if (status.ok()) return;
-    std::call_once(first_failure_, [&] {
-      failure_ = status;
-      for (Issuer& issuer : issuers_) issuer.participant().communicator->Abort(status);
-    });
+    const absl::Status status = Guarded([&] { return task(issuers_[index]); });
+    if (!status.ok()) Fail(status);
   });
-  return failure_;
+  return failed_ ? failure_ : absl::OkStatus();
+}
+
+void Executor::Fail(const absl::Status& reason) {
+  std::call_once(first_failure_, [&] {
+    failure_ = reason;
+    failed_ = true;
+    for (Issuer& issuer : issuers_) issuer.participant().communicator->Abort(reason);
+  });
 }
 
 absl::Status Executor::Prepare(absl::Span<const DeviceArray> arguments,
@@ -241,11 +246,11 @@ absl::Status Executor::Prepare(absl::Span<const DeviceArray> arguments,
 absl::Status Executor::Run(absl::Span<DeviceArray> arguments, absl::Span<DeviceArray> results) {
   const std::lock_guard lock(turn_);
   MESHLOOM_TRY(Bind(arguments, results));
-  MESHLOOM_TRY(OnAllDevices([](Issuer& issuer) { return issuer.Run(); }));
+  const absl::Status status = OnAllDevices([](Issuer& issuer) { return issuer.Run(); });
   for (const Binding& result : results_) {
     if (result.donor >= 0) results[result.index] = std::exchange(arguments[result.donor], {});
   }
-  return absl::OkStatus();
+  return status;
 }
 
 std::vector<DeviceTimings> Executor::TakeTimings() {

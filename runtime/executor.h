@@ -2,6 +2,7 @@
 
 // Runs a verified host program on some of its mesh's devices.
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -67,8 +68,13 @@ class Executor {
   absl::Status Prepare(absl::Span<const DeviceArray> arguments, absl::Span<DeviceArray> results);
 
   // Blocks until every device has finished. Results that already have memory are overwritten, and
-  // then nothing is allocated. A donated argument hands its memory to its result and is left empty.
+  // then nothing is allocated. A donated argument hands its memory to its result and is left empty,
+  // as it also is if the devices fail, since they may have overwritten part of it.
   absl::Status Run(absl::Span<DeviceArray> arguments, absl::Span<DeviceArray> results);
+
+  // From any thread: stops the run in progress, if there is one. Only the first reason counts.
+  void Fail(const absl::Status& reason);
+  bool failed() const { return failed_; }
 
   // Of the last run, if the executor was loaded with `record_timings`.
   std::vector<DeviceTimings> TakeTimings();
@@ -104,7 +110,8 @@ class Executor {
   std::mutex turn_;
   bool connected_ = false;
   std::once_flag first_failure_;
-  absl::Status failure_;
+  absl::Status failure_;  // Read only once `failed_` is set.
+  std::atomic<bool> failed_ = false;
 };
 
 }  // namespace meshloom

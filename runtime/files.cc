@@ -26,18 +26,37 @@ absl::Status FileError(absl::string_view verb, absl::string_view path, int code 
   return disk ? absl::ResourceExhaustedError(message) : absl::InvalidArgumentError(message);
 }
 
+absl::Status TooLong(absl::string_view path, int64_t max_bytes) {
+  return BadInput(path, " is longer than the limit of ", max_bytes >> 20, " MiB");
+}
+
 absl::StatusOr<SharedBytes> ReadToEnd(int file, absl::string_view path, int64_t max_bytes) {
   std::string bytes;
   char chunk[1 << 16];
   while (const ssize_t count = read(file, chunk, sizeof chunk)) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return FileError("read", path);
-    if (bytes.size() + count > max_bytes) {
-      return BadInput(path, " is longer than the limit of ", max_bytes >> 20, " MiB");
-    }
+    if (bytes.size() + count > max_bytes) return TooLong(path, max_bytes);
     bytes.append(chunk, count);
   }
   return SharedBytes::Own(std::move(bytes));
+}
+
+absl::StatusOr<SharedBytes> ReadOrMap(const std::string& path, int64_t max_bytes, bool map) {
+  if (path == "-") return ReadToEnd(STDIN_FILENO, "standard input", max_bytes);
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return FileError("read", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat info;
+  if (fstat(file, &info) != 0) return FileError("read", path);
+  const size_t size = S_ISREG(info.st_mode) ? info.st_size : 0;
+  if (!map && size > max_bytes) return TooLong(path, max_bytes);
+  void* pages = !map || size == 0 ? MAP_FAILED
+                                  : mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_NORESERVE, file, 0);
+  if (pages == MAP_FAILED) return ReadToEnd(file, path, max_bytes);
+  const auto unmap = [size](std::byte* data) { munmap(data, size); };
+  return SharedBytes{{static_cast<std::byte*>(pages), unmap}, size};
 }
 
 absl::Status WriteAll(int file, absl::string_view path,
@@ -118,20 +137,17 @@ SharedBytes SharedBytes::Slice(size_t offset, size_t count) const {
   return {{data, data.get() + offset}, count};
 }
 
-absl::StatusOr<SharedBytes> ReadFile(const std::string& path, int64_t max_piped_bytes) {
-  if (path == "-") return ReadToEnd(STDIN_FILENO, "standard input", max_piped_bytes);
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return FileError("read", path);
-  const absl::Cleanup closer = [file] { close(file); };
-  struct stat info;
-  if (fstat(file, &info) != 0) return FileError("read", path);
-  const size_t size = S_ISREG(info.st_mode) ? info.st_size : 0;
-  void* pages =
-      size == 0 ? MAP_FAILED
-                : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file, 0);
-  if (pages == MAP_FAILED) return ReadToEnd(file, path, max_piped_bytes);
-  const auto unmap = [size](std::byte* data) { munmap(data, size); };
-  return SharedBytes{{static_cast<std::byte*>(pages), unmap}, size};
+absl::StatusOr<SharedBytes> ReadFile(const std::string& path, int64_t max_bytes) {
+  return ReadOrMap(path, max_bytes, /*map=*/false);
+}
+
+absl::StatusOr<SharedBytes> MapFile(const std::string& path, int64_t max_piped_bytes) {
+  return ReadOrMap(path, max_piped_bytes, /*map=*/true);
+}
+
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code ignored;
+  return !IsSpecialFile(a) && (fs::equivalent(a, b, ignored) || Destination(a) == Destination(b));
 }
 
 absl::Status CreateFolder(const std::string& path) {

@@ -24,9 +24,15 @@ struct SharedBytes {
   absl::string_view text() const { return {reinterpret_cast<const char*>(data.get()), size}; }
 };
 
-// Maps a regular file, so that only the pages that are used are read. Reads anything else, such as
-// a pipe, to its end, which must come within `max_piped_bytes`.
-absl::StatusOr<SharedBytes> ReadFile(const std::string& path, int64_t max_piped_bytes);
+// The file's end must come within `max_bytes`.
+absl::StatusOr<SharedBytes> ReadFile(const std::string& path, int64_t max_bytes);
+
+// Maps a regular file, so that only the pages that are used are read, and reads anything else, such
+// as a pipe. Copy what is needed soon: the bytes follow the file, and raise SIGBUS if it shrinks.
+absl::StatusOr<SharedBytes> MapFile(const std::string& path, int64_t max_piped_bytes);
+
+// Whether writing one path would replace what the other holds, or is to hold.
+bool IsSameFile(const std::string& a, const std::string& b);
 
 // Writes the pieces one after another. The file appears whole or not at all: after a failure or an
 // interrupt, an existing one is as it was.

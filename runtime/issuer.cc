@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "ir/guarded.h"
 #include "runtime/steps.h"
 
 namespace meshloom {
@@ -22,11 +23,13 @@ std::vector<OperandList> ListOperands(const HostProgram& program) {
 }
 
 Issuer::Issuer(const HostProgram& program, absl::Span<const OperandList> operands,
-               const CallHandlers& handlers, bool poison, Participant participant)
+               const CallHandlers& handlers, bool poison, const std::atomic<bool>& failed,
+               Participant participant)
     : program_(program),
       operands_(operands),
       handlers_(handlers),
       poison_(poison),
+      failed_(failed),
       participant_(std::move(participant)),
       bases_(program.buffers.size()),
       counters_(program.counter_count) {}
@@ -55,10 +58,12 @@ absl::Status Issuer::Prepare(const Block& block) {
 }
 
 absl::Status Issuer::Run() {
-  return participant_.device->Run(bases_, [this] { return Issue(program_.steps); });
+  return participant_.device->Run(
+      bases_, [this] { return Guarded([this] { return Issue(program_.steps); }); });
 }
 
 absl::Status Issuer::Issue(const Block& block) {
+  if (failed_) return absl::AbortedError("the run has failed");
   for (const Step& step : block) MESHLOOM_TRY(Issue(step));
   return absl::OkStatus();
 }
@@ -115,8 +120,9 @@ absl::Status Issuer::Drain(Stream stream) {
 absl::Status Issuer::Call(const Step& step, const CustomCall& call) {
   void* stream = participant_.device->NativeStream(step.stream);
   if (stream == nullptr) MESHLOOM_TRY(Drain(step.stream));
-  const absl::Status status =
-      handlers_.at(call.target)(call, participant_.id, Resolve(step).addresses, stream);
+  const absl::Status status = Guarded([&] {
+    return handlers_.at(call.target)(call, participant_.id, Resolve(step).addresses, stream);
+  });
   if (status.ok()) return status;
   return absl::Status(status.code(),
                       absl::StrCat("the custom call '", call.target, "' failed on device ",

@@ -2,6 +2,7 @@
 
 // The part of the executor that walks the host program for one device.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -23,9 +24,10 @@ std::vector<OperandList> ListOperands(const HostProgram& program);
 class Issuer {
  public:
   // All but the participant must outlive it. With `poison`, it drains the streams at each allocate
-  // and fills the buffer.
+  // and fills the buffer. It stops once `failed` is set.
   Issuer(const HostProgram& program, absl::Span<const OperandList> operands,
-         const CallHandlers& handlers, bool poison, Participant participant);
+         const CallHandlers& handlers, bool poison, const std::atomic<bool>& failed,
+         Participant participant);
 
   Participant& participant() { return participant_; }
   void Bind(BufferId buffer, std::byte* address) { bases_[buffer] = address; }
@@ -54,6 +56,7 @@ class Issuer {
   absl::Span<const OperandList> operands_;
   const CallHandlers& handlers_;
   bool poison_;
+  const std::atomic<bool>& failed_;
   Participant participant_;
   std::vector<std::byte*> bases_;
   Dims counters_;

@@ -34,14 +34,14 @@ absl::StatusOr<ExitCode> ExplainCommand(const Flags& flags) {
   for (const std::string& text : flags.requirements) {
     MESHLOOM_ASSIGN(requirements.emplace_back(), ParseRequirement(text));
   }
-  const int piped = flags.json + (flags.html == "-") + (flags.trace == "-");
+  const int piped = (flags.json == "-") + (flags.html == "-") + (flags.trace == "-");
   if (piped > 1) return BadInput("only one of --json, --html and --trace can use standard output");
 
   MESHLOOM_ASSIGN(Subject subject, Subject::Open(flags));
   MESHLOOM_ASSIGN(const Program program, subject.Compile(/*with_code=*/false));
   const Explanation explanation = Explain(program);
   MESHLOOM_TRY(WriteExplanationFiles(flags, explanation));
-  if (flags.json) MESHLOOM_TRY(PrintOut(ExplanationJson(explanation)));
+  if (!flags.json.empty()) MESHLOOM_TRY(WriteFile(flags.json, {ExplanationJson(explanation)}));
   if (piped == 0) MESHLOOM_TRY(PrintOut(ExplanationText(explanation)));
 
   ExitCode code = ExitCode::kSuccess;

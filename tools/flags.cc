@@ -36,6 +36,11 @@ class FlagSet {
     });
   }
 
+  // Without a value, it is standard output.
+  void OptionalFile(const std::string& name, std::string& path, const std::string& help) {
+    command_.add_flag(name + "{-}", path, help);
+  }
+
   void List(const std::string& name, const std::string& kind, std::vector<std::string>& values,
             const std::string& help) {
     command_.add_option(name, values, help)->type_name(kind)->allow_extra_args(false);
@@ -105,7 +110,8 @@ void AddCommonFlags(FlagSet set, Flags& flags) {
              "Give each dot that reads one all-gather a loop of its own");
   set.Switch("--allow-tf32", flags.allow_tf32, "Let f32 matmuls on a GPU round inputs to TF32");
   set.Switch("--drop-debug-callbacks", flags.drop_debug_callbacks,
-             "Drop host callbacks that only print, such as jax.debug.print");
+             "Drop every host callback that returns nothing and is no io_callback, whatever it "
+             "does: jax.debug.print, jax.debug.callback and the like");
   set.Value("--memory-limit", "SIZE", "The most that a device may use, such as 80GB",
             [&flags](const std::string& text) -> absl::Status {
               MESHLOOM_ASSIGN(flags.memory_limit, ParseBytes(text));
@@ -129,11 +135,14 @@ void AddRunFlags(FlagSet set, Flags& flags) {
   set.Text("--output", "FILE", flags.output, "Write the results: safetensors, .npz or .npy");
   set.Text("--expect", "FILE", flags.expect, "Compare the results with those in this file");
   set.Switch("--check", flags.check, "Compare with the unpartitioned reference evaluator");
-  set.Real("--rtol", flags.rtol, "Relative tolerance, in place of the type's own");
-  set.Real("--atol", flags.atol, "Absolute tolerance, in place of the type's own");
+  set.Real("--rtol", flags.rtol, "A relative tolerance, on top of the absolute one");
+  set.Real("--atol", flags.atol,
+           "An absolute tolerance, in place of each element's allowance for rounding");
   set.Integer("--repeat", flags.repeat, 1, kMaxRuns, "Run N times from the same arguments");
   set.Integer("--steps", flags.steps, 1, kMaxRuns,
               "Run N steps, feeding results back into the arguments donated to them");
+  set.List("--feed", "ARGUMENT=RESULT", flags.feeds,
+           "Feed that result back into that argument between steps; may be repeated");
   set.Text("--stats", "FILE", flags.stats, "Write counts and timings as JSON");
   set.Text("--trace", "FILE", flags.trace, "Write the last run's timeline for Perfetto");
   set.Switch("--profile", flags.profile, "Print the last run's slowest steps");
@@ -156,7 +165,7 @@ void AddOptFlags(FlagSet set, Flags& flags) {
 }
 
 void AddExplainFlags(FlagSet set, Flags& flags) {
-  set.Switch("--json", flags.json, "Print the report as JSON");
+  set.OptionalFile("--json", flags.json, "Print the report as JSON, or with =FILE write it");
   set.Text("--html", "FILE", flags.html, "Write the report and its timelines as one page");
   set.Text("--trace", "FILE", flags.trace, "Write the predicted timeline for Perfetto");
   set.List("--require", "CONDITION", flags.requirements,

@@ -44,6 +44,7 @@ struct Flags {
   std::optional<double> atol;
   int64_t repeat = 1;
   int64_t steps = 1;
+  std::vector<std::string> feeds;
   std::string trace;
   bool profile = false;
   LoadOptions load;
@@ -51,7 +52,7 @@ struct Flags {
   std::string passes;
   bool list_passes = false;
 
-  bool json = false;
+  std::string json;
   std::string html;
   std::vector<std::string> requirements;
 };

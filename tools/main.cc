@@ -4,7 +4,11 @@
 #include <cstdlib>
 #include <future>
 #include <new>
+#include <tuple>
 
+#include <unistd.h>
+
+#include "ir/guarded.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/courier.h"
 #include "tools/commands.h"
@@ -76,16 +80,21 @@ ExitCode Fail(const absl::Status& status, Cluster* cluster) {
   return code;
 }
 
+// Tensor files are mapped for as long as it takes to copy what a run needs of them.
+void OnShrunkFile(int /*signal*/) {
+  constexpr absl::string_view kMessage =
+      "meshloom: error: an input file was cut short while it was being read\n";
+  std::ignore = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  std::_Exit(static_cast<int>(ExitCode::kBadInput));
+}
+
 ExitCode Main(int argc, const char* const* argv) {
   // A file-size limit then fails a write, like a full disk, and does not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, OnShrunkFile);
   Flags flags;
-  try {
-    const absl::StatusOr<ExitCode> code = Dispatch(argc, argv, flags);
-    return code.ok() ? *code : Fail(code.status(), flags.load.cluster.get());
-  } catch (const std::bad_alloc&) {
-    return Fail(absl::ResourceExhaustedError("out of memory"), flags.load.cluster.get());
-  }
+  const absl::StatusOr<ExitCode> code = Guarded([&] { return Dispatch(argc, argv, flags); });
+  return code.ok() ? *code : Fail(code.status(), flags.load.cluster.get());
 }
 
 }  // namespace

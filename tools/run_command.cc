@@ -1,3 +1,4 @@
+#include <functional>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -7,6 +8,7 @@
 #include <absl/strings/str_join.h>
 
 #include "driver/check.h"
+#include "driver/feedback.h"
 #include "driver/inputs.h"
 #include "driver/json_reports.h"
 #include "driver/profile.h"
@@ -48,7 +50,17 @@ class Runner {
     return CheckRunnable(*program_, backend_, {}, flags_.load.cluster.get());
   }
 
-  absl::Status ReadArrays(const InputSources& sources) {
+  absl::Status ReadArrays(InputSources sources) {
+    if (flags_.steps > 1 || !flags_.feeds.empty()) {
+      MESHLOOM_ASSIGN(
+          feedback_,
+          ChooseFeedback(signature_, program_ ? program_->feedback : Feedback(*imported_.module),
+                         flags_.feeds));
+    }
+    // The evaluator needs whole arguments.
+    if (flags_.load.cluster && program_ && !flags_.check && flags_.expect.empty()) {
+      sources.devices = OwnDevices(flags_.load.cluster.get(), DeviceCount());
+    }
     std::vector<std::string> notices;
     MESHLOOM_ASSIGN(arguments_, GatherArguments(signature_.arguments, sources, notices));
     if (!flags_.expect.empty()) {
@@ -61,6 +73,7 @@ class Runner {
   absl::Status Execute() {
     RunOptions options = {.repeats = flags_.repeat,
                           .steps = flags_.steps,
+                          .feedback = feedback_,
                           .executor = {.load = flags_.load},
                           .delivery = Results::kOnRankZero};
     options.executor.load.record_timings = flags_.profile || !flags_.trace.empty();
@@ -96,7 +109,8 @@ class Runner {
     std::string text =
         Row("backend", reason.empty() ? report_.backend : report_.backend + "; " + reason) +
         Row("devices", absl::StrCat(DeviceCount())) + (program_ ? CountRows(*program_) : "") +
-        TimingRows(compile_seconds_, report_, flags_.steps) + ResultRows(report_);
+        TimingRows(compile_seconds_, report_, flags_.steps) + FeedbackRows(signature_, feedback_) +
+        ResultRows(report_);
     if (flags_.profile) absl::StrAppend(&text, "\n", ProfileTable(*program_, report_.timings));
     return Say(text);
   }
@@ -104,11 +118,15 @@ class Runner {
   // Returns whether every comparison that the flags ask for passed.
   absl::StatusOr<bool> Compare() const {
     if (!flags_.check && flags_.expect.empty()) return true;
-    const Tolerances tolerances(*imported_.module, subject_.job().options, flags_.rtol,
-                                flags_.atol);
+    const Tolerances tolerances = {flags_.rtol, flags_.atol};
     bool passed = true;
     if (!flags_.expect.empty()) {
-      const Verdict verdict = CompareResults(report_.results, expected_, tolerances);
+      Expectation expectation(
+          expected_, tolerances, std::bind_front(&Runner::Reference, this),
+          {.allow_tf32 = subject_.job().options.allow_tf32, .any_compiler = true});
+      MESHLOOM_ASSIGN(const Verdict verdict, WithProgress("comparing", [&] {
+                        return expectation.Judge(report_.results);
+                      }));
       MESHLOOM_TRY(Announce("expect", verdict, flags_.expect, passed));
     }
     if (flags_.check) {
@@ -133,6 +151,17 @@ class Runner {
     return program_ ? program_->host.device_count : imported_.module->device_count();
   }
 
+  absl::StatusOr<std::vector<Literal>> Reference(const std::optional<Jitter>& jitter) const {
+    if (const absl::Status fits = CheckEvaluable(*imported_.module); !fits.ok()) {
+      return BadInput(
+          "the module is too large for the evaluator to work out what rounding "
+          "allows; give --atol, and perhaps --rtol");
+    }
+    MESHLOOM_ASSIGN(RunReport report, Run(*imported_.module, arguments_,
+                                          {.steps = flags_.steps, .feedback = feedback_}, jitter));
+    return std::move(report.results);
+  }
+
   // The summary gives way to a file that is written to standard output.
   absl::Status Say(absl::string_view text) const {
     const bool taken = flags_.output == "-" || flags_.stats == "-" || flags_.trace == "-";
@@ -143,7 +172,7 @@ class Runner {
   absl::Status Announce(absl::string_view label, const Verdict& verdict, absl::string_view against,
                         bool& passed) const {
     const std::string rows = VerdictRows(label, verdict, against);
-    if (verdict.mismatches.empty()) return Say(rows);
+    if (verdict.passed()) return Say(rows);
     passed = false;
     PrintAside(rows);
     return absl::OkStatus();
@@ -157,6 +186,7 @@ class Runner {
   Graph imported_;                  // Only where it is needed.
   Signature signature_;
   double compile_seconds_ = 0;
+  std::vector<Donation> feedback_;
   std::vector<Literal> arguments_;
   std::vector<std::optional<Literal>> expected_;
   RunReport report_;
@@ -174,7 +204,7 @@ absl::StatusOr<ExitCode> RunCommand(const Flags& flags) {
     }
     MESHLOOM_ASSIGN(Subject opened, Subject::Open(flags));
     MESHLOOM_TRY(runner.emplace(flags, subject.emplace(std::move(opened))).Compile());
-    return runner->ReadArrays(sources);
+    return runner->ReadArrays(std::move(sources));
   }();
   Cluster* cluster = flags.load.cluster.get();
   MESHLOOM_TRY(cluster ? cluster->ShareError("the end of compiling", ready) : ready);

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "driver/program_cache.h"
-#include "runtime/files.h"
 #include "tools/console.h"
+#include "tools/outputs.h"
 #include "tools/progress.h"
 
 namespace meshloom {
@@ -24,9 +24,7 @@ CompileOptions WithFlags(CompileOptions options, const Flags& flags) {
 }  // namespace
 
 absl::StatusOr<Subject> Subject::Open(const Flags& flags) {
-  for (const std::string& path : {flags.output, flags.stats, flags.trace, flags.html}) {
-    if (!path.empty()) MESHLOOM_TRY(CheckWritable(path));
-  }
+  MESHLOOM_TRY(CheckOutputs(flags));
   MESHLOOM_ASSIGN(SavedProgram saved, ReadModuleOrProgram(flags.module));
   Subject subject(flags, std::move(saved));
   MESHLOOM_TRY(subject.Configure());

@@ -10,7 +10,7 @@ namespace meshloom {
 // The module that a command works on, with the target and options that its flags ask for.
 class Subject {
  public:
-  // Also checks that the command's output files can be written, before any work is spent on them.
+  // Also checks the command's output files.
   static absl::StatusOr<Subject> Open(const Flags& flags);
 
   const CompileJob& job() const { return job_; }

@@ -7,6 +7,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "driver/array_names.h"
 #include "driver/units.h"
 #include "ir/shards.h"
 #include "runtime/statistics.h"
@@ -128,6 +129,16 @@ std::string TimingRows(double compile_seconds, const RunReport& report, int64_t 
   return Row("compile", SecondsText(compile_seconds)) + Row("run", run);
 }
 
+std::string FeedbackRows(const Signature& signature, absl::Span<const Donation> feedback) {
+  const ArrayNames arguments(signature.arguments, "arg");
+  std::string rows;
+  for (const Donation& link : feedback) {
+    rows +=
+        Row("feed", absl::StrCat("out", link.result, " -> ", arguments.Describe(link.argument)));
+  }
+  return rows;
+}
+
 std::string ResultRows(const RunReport& report) {
   std::string rows;
   const size_t steps = report.watched_values.size();
@@ -159,7 +170,10 @@ std::string VerdictRows(absl::string_view label, const Verdict& verdict,
   }
   const int64_t proven = verdict.compared - verdict.unproven.size();
   std::string rows;
-  if (proven > 0 || verdict.unproven.empty()) {
+  if (verdict.proved_nothing) {
+    rows = Row(label,
+               absl::StrCat("FAILED: nine tenths of the floats are NaN, here and in ", against));
+  } else if (proven > 0 || verdict.unproven.empty()) {
     rows = Row(label, absl::StrCat(Counted(proven, "result"), proven == 1 ? " agrees" : " agree",
                                    " with ", against));
   }

@@ -45,6 +45,13 @@ Dims OffsetsAlong(const Shape& shape, DimSpan dims) {
   return Offsets(Pick(shape.dims(), dims), Pick(RowMajorStrides(shape.dims()), dims));
 }
 
+Literal Writable(const Literal& array) {
+  if (!array.shares_bytes()) return array;
+  Literal copy(array.shape());
+  std::copy_n(array.data(), array.byte_size(), copy.mutable_data());
+  return copy;
+}
+
 Literal Poisoned(const Shape& shape) {
   Literal array(shape);
   const int byte = shape.type() == ElementType::kPred ? 1 : kPoisonByte;

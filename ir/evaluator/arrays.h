@@ -34,6 +34,9 @@ Dims Offsets(DimSpan sizes, DimSpan strides);
 // The same for the dimensions `dims` of an array, with the others at zero.
 Dims OffsetsAlong(const Shape& shape, DimSpan dims);
 
+// `array` itself if nothing else holds its bytes, and otherwise a copy.
+Literal Writable(const Literal& array);
+
 Literal Poisoned(const Shape& shape);
 // A new array of `sizes` whose element i is at offset + i . strides in `array`.
 Literal Strided(const Literal& array, Dims sizes, DimSpan strides, int64_t offset = 0);

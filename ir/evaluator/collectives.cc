@@ -105,8 +105,8 @@ absl::Status Permute(const Instruction& op, absl::Span<const PerDevice> operands
 }  // namespace
 
 absl::StatusOr<PerDevice> EvaluateCollective(const Instruction& op,
-                                             absl::Span<const PerDevice> operands,
-                                             DimSpan running) {
+                                             absl::Span<const PerDevice> operands, DimSpan running,
+                                             const std::optional<Jitter>& jitter) {
   PerDevice result = Unreached(op, operands[0].size(), running);
   if (op.is(kCollectivePermute)) {
     MESHLOOM_TRY(Permute(op, operands, result));
@@ -114,7 +114,8 @@ absl::StatusOr<PerDevice> EvaluateCollective(const Instruction& op,
   }
   std::optional<ScalarFunction> combiner;
   if (!op.called.empty()) {
-    MESHLOOM_ASSIGN(combiner, ScalarFunction::Compile(*op.called[0], RoundingIn(op, 0)));
+    MESHLOOM_ASSIGN(combiner, ScalarFunction::Compile(*op.called[0], RoundingIn(op, 0),
+                                                      Noise::OfPartials(op, jitter)));
   }
   const DeviceGroups groups = GroupsInDeviceIds(op);
 

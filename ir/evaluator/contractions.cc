@@ -12,7 +12,7 @@ namespace {
 // The elements of `array`, transposed, as they enter the products of a contraction that gives a
 // `result_type`.
 Words Arranged(const Literal& array, DimSpan permutation, ElementType result_type,
-               const DotPrecision& precision) {
+               const DotPrecision& precision, const Noise& noise) {
   Words words = ToWords(Transposed(array, permutation));
   ElementType type = array.shape().type();
   const auto convert = [&](ElementType to) {
@@ -26,10 +26,13 @@ Words Arranged(const Literal& array, DimSpan permutation, ElementType result_typ
       word = ReducePrecision(type, {kTf32ExponentBits, kTf32MantissaBits}, word);
   }
   if (IsFloat(type) != IsFloat(result_type)) convert(result_type);
+  for (Word& word : words) word = noise(word);
   return words;
 }
 
-Literal FromSums(const Shape& shape, Words sums, const DotPrecision& precision) {
+Literal FromSums(const Shape& shape, Words sums, const DotPrecision& precision,
+                 const Noise& noise) {
+  for (Word& sum : sums) sum = noise(sum);
   // A sum that is wider than the result is not rounded twice.
   const std::optional<ElementType> type = precision.info().sum;
   if (IsFloat(shape.type()) && type && IsNarrowFloat(*type)) {
@@ -53,19 +56,21 @@ void AddScaled(ElementType type, Word factor, const Word* row, Word* sum, int64_
 class MatrixProduct {
  public:
   MatrixProduct(const Instruction& op, const DotAttrs& dot, DimSpan rhs_group, const Literal& lhs,
-                const Literal& rhs)
-      : shape_(op.shape), precision_(dot.precision) {
+                const Literal& rhs, const std::optional<Jitter>& jitter)
+      : shape_(op.shape),
+        precision_(dot.precision),
+        k_(Product(Pick(lhs.shape().dims(), dot.lhs_contracting))),
+        noise_(Noise::OfProducts(op, k_, jitter)) {
     const Shape& left = lhs.shape();
     const Shape& right = rhs.shape();
     const Dims lhs_free = Complement(left.rank(), Concat(dot.lhs_batch, dot.lhs_contracting));
     const Dims rhs_leading = Concat(rhs_group, dot.rhs_batch, dot.rhs_contracting);
     const Dims rhs_free = Complement(right.rank(), rhs_leading);
     lhs_order_ = Concat(dot.lhs_batch, lhs_free, dot.lhs_contracting);
-    lhs_ = Arranged(lhs, lhs_order_, op.type(), precision_);
-    rhs_ = Arranged(rhs, Concat(rhs_leading, rhs_free), op.type(), precision_);
+    lhs_ = Arranged(lhs, lhs_order_, op.type(), precision_, noise_);
+    rhs_ = Arranged(rhs, Concat(rhs_leading, rhs_free), op.type(), precision_, noise_);
     batch_ = Product(Pick(left.dims(), dot.lhs_batch));
     m_ = Product(Pick(left.dims(), lhs_free));
-    k_ = Product(Pick(left.dims(), dot.lhs_contracting));
     n_ = Product(Pick(right.dims(), rhs_free));
   }
 
@@ -83,18 +88,19 @@ class MatrixProduct {
       const int64_t sum_row = (grouped_rhs ? 0 : group) * batch_ * m_ + row;
       AddScaled(shape_.type(), lhs_[i], rhs_.data() + rhs_row * n_, sums.data() + sum_row * n_, n_);
     }
-    return FromSums(shape_, std::move(sums), precision_);
+    return FromSums(shape_, std::move(sums), precision_, noise_);
   }
 
  private:
   Shape shape_;
   DotPrecision precision_;
+  int64_t k_;
+  Noise noise_;
   Dims lhs_order_;
   Words lhs_;
   Words rhs_;
   int64_t batch_ = 0;
   int64_t m_ = 0;
-  int64_t k_ = 0;
   int64_t n_ = 0;
 };
 
@@ -120,14 +126,15 @@ Dims Spatial(const Dims& labels) { return {labels.begin() + 2, labels.end()}; }
 
 }  // namespace
 
-Literal Dot(const Instruction& op, const Literal& lhs, const Literal& rhs) {
-  return MatrixProduct(op, op.as<DotAttrs>(), {}, lhs, rhs).Multiply();
+Literal Dot(const Instruction& op, const Literal& lhs, const Literal& rhs,
+            const std::optional<Jitter>& jitter) {
+  return MatrixProduct(op, op.as<DotAttrs>(), {}, lhs, rhs, jitter).Multiply();
 }
 
-Literal RaggedDot(const Instruction& op, ArraySpan operands) {
+Literal RaggedDot(const Instruction& op, ArraySpan operands, const std::optional<Jitter>& jitter) {
   const auto& attrs = op.as<RaggedDotAttrs>();
   const DotAttrs& dot = attrs.dot;
-  const MatrixProduct product(op, dot, attrs.rhs_group, operands[0], operands[1]);
+  const MatrixProduct product(op, dot, attrs.rhs_group, operands[0], operands[1], jitter);
   const int64_t ragged = attrs.lhs_ragged[0];
   if (Contains(dot.lhs_batch, ragged)) return product.Multiply();
 
@@ -140,13 +147,17 @@ Literal RaggedDot(const Instruction& op, ArraySpan operands) {
   return product.Multiply(ToWords(Transposed(groups, product.lhs_order())), !attrs.contracts());
 }
 
-Literal Convolution(const Instruction& op, const Literal& input, const Literal& kernel) {
+Literal Convolution(const Instruction& op, const Literal& input, const Literal& kernel,
+                    const std::optional<Jitter>& jitter) {
   const auto& attrs = op.as<ConvolutionAttrs>();
   const auto& [in, weights, out] = attrs.labels;
+  const int64_t terms =
+      Product(Pick(kernel.shape().dims(), Concat({weights[1]}, Spatial(weights))));
+  const Noise noise = Noise::OfProducts(op, terms, jitter);
   const Words image =
-      Arranged(input, Concat({in[0]}, Spatial(in), {in[1]}), op.type(), attrs.precision);
+      Arranged(input, Concat({in[0]}, Spatial(in), {in[1]}), op.type(), attrs.precision, noise);
   const Words filter = Arranged(kernel, Concat(Spatial(weights), {weights[1], weights[0]}),
-                                op.type(), attrs.precision);
+                                op.type(), attrs.precision, noise);
   const Dims order = Concat({out[0]}, Spatial(out), {out[1]});
 
   const Dims image_sizes = Pick(input.shape().dims(), Spatial(in));
@@ -178,7 +189,7 @@ Literal Convolution(const Instruction& op, const Literal& input, const Literal& 
     }
   }
   return Transposed(
-      FromSums(op.shape.WithDims(Pick(op.dims(), order)), std::move(sums), attrs.precision),
+      FromSums(op.shape.WithDims(Pick(op.dims(), order)), std::move(sums), attrs.precision, noise),
       InversePermutation(order));
 }
 

@@ -61,7 +61,8 @@ absl::StatusOr<Arrays> Assemble(const PerDevice& values, absl::Span<const ArrayS
 }  // namespace
 
 absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
-                                              absl::Span<const Literal> arguments) {
+                                              absl::Span<const Literal> arguments,
+                                              const std::optional<Jitter>& jitter) {
   const Signature signature = SignatureOf(module);
   MESHLOOM_TRY(CheckArguments(signature, arguments));
 
@@ -73,7 +74,8 @@ absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
                                     absl::MakeSpan(signature.arguments).subspan(first, count)));
     first += count;
   }
-  MESHLOOM_ASSIGN(const PerDevice values, evaluator::Interpret(module, std::move(parameters)));
+  MESHLOOM_ASSIGN(const PerDevice values,
+                  evaluator::Interpret(module, std::move(parameters), jitter));
   if (!module.partitioned) return evaluator::LeavesOf(*values[0]);
   return Assemble(values, signature.results);
 }

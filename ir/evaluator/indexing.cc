@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
+
 #include "ir/evaluator/ops.h"
 #include "ir/strided_copy.h"
 
@@ -87,8 +89,8 @@ Arrays Scatter(const Instruction& op, ArraySpan operands, ScalarFunction& combin
   const Dims source_starts =
       OffsetsAlong(update_shape, Complement(update_shape.rank(), attrs.update_window_dims));
 
-  std::vector<Words> values;
-  for (size_t k = 0; k < count; ++k) values.push_back(ToWords(operands[k]));
+  // By offset: the elements that updates have reached, not yet rounded.
+  std::vector<absl::flat_hash_map<int64_t, Word>> values(count);
   const Addressing addressing = {shape.rank(), attrs.index_vector_dim,
                                  attrs.scatter_dims_to_operand_dims, attrs.input_batching_dims,
                                  attrs.scatter_indices_batching_dims};
@@ -99,7 +101,8 @@ Arrays Scatter(const Instruction& op, ArraySpan operands, ScalarFunction& combin
     const int64_t offset = FlatOffset(start, strides);
     for (size_t w = 0; w < targets.size(); ++w) {
       for (size_t k = 0; k < count; ++k) {
-        combiner.argument(k) = values[k][offset + targets[w]];
+        const int64_t at = offset + targets[w];
+        combiner.argument(k) = values[k].try_emplace(at, WordAt(operands[k], at)).first->second;
         combiner.argument(count + k) = WordAt(updates[k], source_starts[n] + sources[w]);
       }
       combiner.Run();
@@ -108,7 +111,10 @@ Arrays Scatter(const Instruction& op, ArraySpan operands, ScalarFunction& combin
   });
 
   Arrays results;
-  for (size_t k = 0; k < count; ++k) results.push_back(FromWords(operands[k].shape(), values[k]));
+  for (size_t k = 0; k < count; ++k) {
+    Literal& result = results.emplace_back(Writable(operands[k]));
+    for (const auto& [offset, value] : values[k]) SetWord(result, offset, value);
+  }
   return results;
 }
 

@@ -1,6 +1,5 @@
 #include "ir/evaluator/interpreter.h"
 
-#include <algorithm>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "ir/evaluator/ops.h"
+#include "ir/evaluator/routine.h"
 #include "ir/evaluator/stepping.h"
 #include "ir/op_table.h"
 
@@ -31,8 +31,8 @@ ValuePtr ScalarValue(const Instruction& op, int64_t value) {
 }
 
 // An op that needs no other device and calls no array computation.
-absl::StatusOr<ValuePtr> EvaluateLocal(const Instruction& op, const std::vector<ValuePtr>& operands,
-                                       int64_t device) {
+absl::StatusOr<ValuePtr> EvaluateLocal(const Instruction& op, std::vector<ValuePtr> operands,
+                                       int64_t device, const std::optional<Jitter>& jitter) {
   const int64_t partitions = op.parent().parent().num_partitions;
   switch (op.opcode()) {
     case kPartitionId:
@@ -53,7 +53,7 @@ absl::StatusOr<ValuePtr> EvaluateLocal(const Instruction& op, const std::vector<
     case kGetTupleElement:
       return operands[0]->elements[op.as<TupleIndexAttrs>().index];
     case kTuple:
-      return std::make_shared<const Value>(Value{{}, operands});
+      return std::make_shared<const Value>(Value{{}, std::move(operands)});
     case kCustomCall:
       return NotSupported("cannot run the custom call \"", op.as<CustomCallAttrs>().target, "\"");
     default:
@@ -62,27 +62,36 @@ absl::StatusOr<ValuePtr> EvaluateLocal(const Instruction& op, const std::vector<
   MESHLOOM_TRY(CheckFitsInMemory(op.shape));
   Arrays arrays;
   for (const ValuePtr& operand : operands) arrays.push_back(operand->array);
-  MESHLOOM_ASSIGN(const Arrays leaves, EvaluateOp(op, arrays));
+  operands.clear();  // So that an update can be done in place.
+  MESHLOOM_ASSIGN(const Arrays leaves, EvaluateOp(op, std::move(arrays), jitter));
   return FromLeaves(op.shape, leaves);
 }
 
-absl::StatusOr<PerDevice> EvaluateOnDevices(const Instruction& op,
-                                            const std::vector<PerDevice>& operands,
-                                            DimSpan running) {
-  if (Has(op, kCollective)) return EvaluateCollective(op, operands, running);
+absl::StatusOr<PerDevice> EvaluateOnDevices(const Instruction& op, std::vector<PerDevice> operands,
+                                            DimSpan running, const std::optional<Jitter>& jitter) {
+  if (Has(op, kCollective)) return EvaluateCollective(op, operands, running, jitter);
   if (op.is(kToLocal) || op.is(kToGlobal)) return EvaluateManualEdge(op, operands[0], running);
 
   const bool reads_device = op.is(kPartitionId) || op.is(kReplicaId) || op.is(kDeviceValue);
   PerDevice result(op.parent().parent().device_count());
-  absl::flat_hash_map<std::vector<ValuePtr>, ValuePtr> known;
-  std::vector<ValuePtr> own(operands.size());
+  // Devices with the same operands leave the work to the first of them.
+  absl::flat_hash_map<std::vector<const Value*>, int64_t> first_with;
+  Dims leader(result.size());
   for (int64_t device : running) {
-    for (size_t k = 0; k < operands.size(); ++k) own[k] = operands[k][device];
-    ValuePtr& value = known[own];
-    if (value == nullptr || reads_device) {
-      MESHLOOM_ASSIGN(value, EvaluateLocal(op, own, device));
+    std::vector<const Value*> own;
+    for (const PerDevice& operand : operands) own.push_back(operand[device].get());
+    leader[device] = reads_device ? device : first_with.try_emplace(own, device).first->second;
+    if (leader[device] == device) continue;
+    for (PerDevice& operand : operands) operand[device] = nullptr;
+  }
+  for (int64_t device : running) {
+    if (leader[device] != device) {
+      result[device] = result[leader[device]];
+      continue;
     }
-    result[device] = value;
+    std::vector<ValuePtr> own;
+    for (PerDevice& operand : operands) own.push_back(std::move(operand[device]));
+    MESHLOOM_ASSIGN(result[device], EvaluateLocal(op, std::move(own), device, jitter));
   }
   return result;
 }
@@ -128,7 +137,10 @@ class ControlFlow {
     std::erase_if(devices_,
                   [&](int64_t device) { return returned[device]->array.GetBits(0) == 0; });
     if (devices_.empty()) return std::nullopt;
-    return Call{op_.called[1], {result_}, devices_};
+    // The body is left as the only holder of the state.
+    PerDevice state(result_.size());
+    for (int64_t device : devices_) state[device] = std::move(result_[device]);
+    return Call{op_.called[1], {std::move(state)}, devices_};
   }
 
   std::optional<Call> NextStep(const PerDevice& returned) {
@@ -166,7 +178,13 @@ class ControlFlow {
       const int64_t branch = calls_++;
       Dims takers = devices_;
       std::erase_if(takers, [&](int64_t device) { return BranchOf(device) != branch; });
-      if (!takers.empty()) return Call{op_.called[branch], {operands_[branch + 1]}, takers};
+      if (takers.empty()) continue;
+      // The branch is left as the only holder of what these devices pass.
+      Call call = {op_.called[branch], {operands_[branch + 1]}, takers};
+      for (PerDevice& operand : absl::MakeSpan(operands_).subspan(1)) {
+        for (const int64_t device : takers) operand[device] = nullptr;
+      }
+      return call;
     }
     return std::nullopt;
   }
@@ -182,8 +200,8 @@ class ControlFlow {
 // One activation of a computation.
 class Frame {
  public:
-  Frame(Call call, const Instructions& order)
-      : order_(order),
+  Frame(Call call, Routine& routine)
+      : routine_(routine),
         root_(call.computation->root()),
         devices_(std::move(call.devices)),
         values_(call.computation->id_bound()),
@@ -197,12 +215,13 @@ class Frame {
   }
 
   // Runs until it needs another computation, or to the end.
-  absl::StatusOr<std::optional<Call>> Resume(PerDevice returned) {
-    for (; next_ < order_.size(); ++next_) {
-      const Instruction& op = *order_[next_];
+  absl::StatusOr<std::optional<Call>> Resume(PerDevice returned,
+                                             const std::optional<Jitter>& jitter) {
+    for (; next_ < routine_.order().size(); ++next_) {
+      const Instruction& op = *routine_.order()[next_];
       if (op.is(kParameter)) continue;
       if (!Has(op, kControlFlow) && !op.is(kFusion)) {
-        absl::StatusOr<PerDevice> value = EvaluateOnDevices(op, TakeOperands(op), devices_);
+        absl::StatusOr<PerDevice> value = ValueOf(op, jitter);
         if (!value.ok()) return op.Error(value.status());
         values_[op.id()] = *std::move(value);
         continue;
@@ -218,6 +237,15 @@ class Frame {
   PerDevice TakeResult() { return std::move(values_[root_->id()]); }
 
  private:
+  absl::StatusOr<PerDevice> ValueOf(const Instruction& op, const std::optional<Jitter>& jitter) {
+    std::vector<PerDevice> operands = TakeOperands(op);
+    PerDevice* kept = routine_.Recall(op, operands, devices_);
+    if (kept != nullptr && !kept->empty()) return *kept;
+    MESHLOOM_ASSIGN(PerDevice value, EvaluateOnDevices(op, std::move(operands), devices_, jitter));
+    if (kept != nullptr) *kept = value;
+    return value;
+  }
+
   // A value is given up at its last read.
   std::vector<PerDevice> TakeOperands(const Instruction& op) {
     std::vector<PerDevice> operands;
@@ -229,7 +257,7 @@ class Frame {
     return operands;
   }
 
-  const Instructions& order_;
+  Routine& routine_;
   const Instruction* root_;
   Dims devices_;
   std::vector<PerDevice> values_;
@@ -240,23 +268,23 @@ class Frame {
 
 }  // namespace
 
-absl::StatusOr<PerDevice> Interpret(const Module& module, std::vector<PerDevice> arguments) {
-  absl::node_hash_map<const Computation*, Instructions> orders;
+absl::StatusOr<PerDevice> Interpret(const Module& module, std::vector<PerDevice> arguments,
+                                    const std::optional<Jitter>& jitter) {
+  absl::node_hash_map<const Computation*, Routine> routines;
   std::deque<Frame> stack;
   std::optional<Call> call =
       Call{module.entry(), std::move(arguments), Sequence(0, module.device_count())};
   while (true) {
     PerDevice returned;
     if (call) {
-      Instructions& order = orders[call->computation];
-      if (order.empty()) order = call->computation->PostOrder();
-      stack.emplace_back(*std::move(call), order);
+      Routine& routine = routines.try_emplace(call->computation, *call->computation).first->second;
+      stack.emplace_back(*std::move(call), routine);
     } else {
       returned = stack.back().TakeResult();
       stack.pop_back();
       if (stack.empty()) return returned;
     }
-    MESHLOOM_ASSIGN(call, stack.back().Resume(std::move(returned)));
+    MESHLOOM_ASSIGN(call, stack.back().Resume(std::move(returned), jitter));
   }
 }
 

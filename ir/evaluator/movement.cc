@@ -34,7 +34,7 @@ Literal DynamicUpdateSlice(ArraySpan operands) {
   const Dims& sizes = operands[0].shape().dims();
   const Dims& window = operands[1].shape().dims();
   const Dims origin(sizes.size(), 0);
-  Literal result = Sliced(operands[0], origin, sizes);
+  Literal result = Writable(operands[0]);
   CopyBox(operands[1], origin, result, ClampedStarts(operands.subspan(2), sizes, window), window);
   return result;
 }

@@ -8,8 +8,10 @@
 
 namespace meshloom::evaluator {
 
-// The leaves of the result of any such op. Constant folding calls this too.
-absl::StatusOr<Arrays> EvaluateOp(const Instruction& op, ArraySpan operands);
+// The leaves of the result of any such op. Constant folding calls this too. An update reuses the
+// memory of an operand that nothing else holds, which keeps a loop of them linear.
+absl::StatusOr<Arrays> EvaluateOp(const Instruction& op, Arrays operands,
+                                  const std::optional<Jitter>& jitter = {});
 
 // movement.cc
 Literal BitcastConvert(const Instruction& op, const Literal& x);
@@ -33,9 +35,11 @@ Literal SelectAndScatter(const Instruction& op, ArraySpan operands, ScalarFuncti
                          ScalarFunction& scatter);
 
 // contractions.cc
-Literal Convolution(const Instruction& op, const Literal& input, const Literal& kernel);
-Literal Dot(const Instruction& op, const Literal& lhs, const Literal& rhs);
-Literal RaggedDot(const Instruction& op, ArraySpan operands);
+Literal Convolution(const Instruction& op, const Literal& input, const Literal& kernel,
+                    const std::optional<Jitter>& jitter);
+Literal Dot(const Instruction& op, const Literal& lhs, const Literal& rhs,
+            const std::optional<Jitter>& jitter);
+Literal RaggedDot(const Instruction& op, ArraySpan operands, const std::optional<Jitter>& jitter);
 
 // sorting.cc
 Arrays Sort(const Instruction& op, ArraySpan operands, ScalarFunction& comparator);

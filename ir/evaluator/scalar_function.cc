@@ -1,6 +1,7 @@
 #include "ir/evaluator/scalar_function.h"
 
 #include "ir/op_table.h"
+#include "ir/queries.h"
 
 namespace meshloom::evaluator {
 namespace {
@@ -21,9 +22,10 @@ Dims ElementOf(const Instruction& op, const Dims& tuple) {
 }  // namespace
 
 absl::StatusOr<ScalarFunction> ScalarFunction::Compile(const Computation& computation,
-                                                       Rounding rounding) {
+                                                       Rounding rounding, Noise noise) {
   ScalarFunction function;
   function.rounding_ = rounding;
+  function.noise_ = noise;
   std::vector<Dims> arguments;
   for (size_t i = 0; i < computation.parameters().size(); ++i) {
     arguments.push_back({function.NewRegister()});
@@ -35,7 +37,8 @@ absl::StatusOr<ScalarFunction> ScalarFunction::Compile(const Computation& comput
 void ScalarFunction::Run() {
   for (const Step& step : steps_) {
     const auto [a, b, c] = step.operands;
-    const Word result = step.op.Apply(registers_[a], registers_[b], registers_[c]);
+    Word result = step.op.Apply(registers_[a], registers_[b], registers_[c]);
+    if (step.noisy) result = noise_(result);
     const bool wide = rounding_ == Rounding::kAtTheEnd && IsFloat(step.type);
     registers_[step.result] = wide ? result : Narrow(step.type, result);
   }
@@ -62,7 +65,7 @@ absl::StatusOr<Dims> ScalarFunction::Translate(const Instruction& op,
     return op.Error(NotSupported("arrays inside a scalar function are not supported"));
   }
   if (IsScalarArithmetic(op)) {
-    Step step = {ScalarOp(op), op.type(), {}, NewRegister()};
+    Step step = {ScalarOp(op), op.type(), {}, NewRegister(), IsFloatArithmetic(op)};
     for (size_t i = 0; i < operands.size(); ++i) step.operands[i] = operands[i][0];
     steps_.push_back(step);
     return Dims{step.result};

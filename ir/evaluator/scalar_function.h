@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/evaluator/arrays.h"
+#include "ir/evaluator/noise.h"
 #include "ir/evaluator/scalar_op.h"
 #include "ir/queries.h"
 
@@ -13,7 +14,8 @@ namespace meshloom::evaluator {
 // A combiner or comparator, flattened so that calling it for every element is cheap.
 class ScalarFunction {
  public:
-  static absl::StatusOr<ScalarFunction> Compile(const Computation& computation, Rounding rounding);
+  static absl::StatusOr<ScalarFunction> Compile(const Computation& computation, Rounding rounding,
+                                                Noise noise = {});
 
   Word& argument(int64_t i) { return registers_[i]; }
   void Run();
@@ -34,6 +36,7 @@ class ScalarFunction {
     ElementType type;
     std::array<int64_t, 3> operands;
     int64_t result;
+    bool noisy;
   };
 
   // Adds the steps of `computation`. Values are lists of registers, one for each leaf.
@@ -42,6 +45,7 @@ class ScalarFunction {
   int64_t NewRegister(Word value = 0);
 
   Rounding rounding_ = Rounding::kEveryOp;
+  Noise noise_;
   std::vector<Step> steps_;
   Words registers_;
   Dims results_;

@@ -3,10 +3,12 @@
 // What an instruction evaluates to on each device.
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "ir/evaluator/arrays.h"
 #include "ir/graph.h"
+#include "ir/jitter.h"
 
 namespace meshloom::evaluator {
 
@@ -29,7 +31,8 @@ Arrays LeavesOf(const Value& value);
 // The ops below make devices meet. They are evaluated for the `running` devices, and it is an
 // error if one of those would wait for a device that is not running.
 absl::StatusOr<PerDevice> EvaluateCollective(const Instruction& op,
-                                             absl::Span<const PerDevice> operands, DimSpan running);
+                                             absl::Span<const PerDevice> operands, DimSpan running,
+                                             const std::optional<Jitter>& jitter);
 absl::StatusOr<PerDevice> EvaluateManualEdge(const Instruction& op, const PerDevice& operand,
                                              DimSpan running);
 absl::Status NeverArrives(int64_t waiting, int64_t absent);

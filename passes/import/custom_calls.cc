@@ -68,22 +68,23 @@ absl::StatusOr<Instruction*> Unspecified(const Instruction& call, PassContext& /
 
 // The text does not say what a callback does. One that returns nothing is taken to be for
 // debugging, unless JAX named it as an io_callback.
-bool OnlyPrints(const Instruction& call) {
+bool CanBeDropped(const Instruction& call) {
   return call.shape.Arrays().empty() && !absl::StrContains(call.name, "io_callback") &&
          (call.origin == nullptr || !absl::EndsWith(call.origin->op_name, "io_callback"));
 }
 
 absl::StatusOr<Instruction*> Callback(const Instruction& call, PassContext& context) {
-  const bool prints = OnlyPrints(call);
-  if (!prints || !context.options.drop_debug_callbacks) {
+  const bool droppable = CanBeDropped(call);
+  if (!droppable || !context.options.drop_debug_callbacks) {
     return NotSupported(
         "host callbacks (", TargetOf(call), ") are not supported",
-        prints ? "; this one returns nothing, so --drop-debug-callbacks leaves it out" : "");
+        droppable ? "; this one returns nothing, so --drop-debug-callbacks leaves it out" : "");
   }
   context.remarks.push_back({.kind = Remark::Kind::kWarning,
                              .pass = "import-custom-calls",
                              .origin = call.origin,
-                             .message = "dropped a callback, which will print nothing"});
+                             .message = "dropped a host callback that returns nothing; whatever it "
+                                        "would print, record or check does not happen"});
   return Unspecified(call, context);
 }
 

@@ -16,10 +16,18 @@
 namespace meshloom {
 namespace {
 
-// In ElementType's order. NumPy has no codes for ml_dtypes' floats, and stores these for them.
+// In ElementType's order. NumPy has no codes for ml_dtypes' floats. It stores bfloat16 as two raw
+// bytes, and float8_e5m2 under a code that it cannot read back.
 constexpr absl::string_view kTypeCodes[] = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4",
                                             "u8", "V1", "f1", "f2", "V2", "f4", "f8"};
 static_assert(std::size(kTypeCodes) == static_cast<size_t>(ElementType::kToken));
+
+// A dozen types are stored as one raw byte, so a field's name has to say which this is.
+std::string Descriptor(ElementType type) {
+  if (!IsFloat8(type)) return absl::StrCat("'<", kTypeCodes[static_cast<int>(type)], "'");
+  return absl::StrCat("[('", type == ElementType::kF8E5M2 ? "float8_e5m2" : "float8_e4m3fn",
+                      "', '|V1')]");
+}
 
 struct Header {
   ElementType type = ElementType::kF32;
@@ -51,16 +59,26 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dictionary) {
   absl::string_view code = ValueOf(dictionary, "descr");
   const absl::string_view order = ValueOf(dictionary, "fortran_order");
   const std::optional<Dims> dims = ParseTuple(ValueOf(dictionary, "shape"));
-  if (absl::StartsWith(code, "[")) return BadInput("structured arrays are not supported");
   if (code.size() < 3 || !dims ||
       !(absl::StartsWith(order, "True") || absl::StartsWith(order, "False"))) {
     return BadInput("the .npy header is damaged");
   }
+  for (const ElementType type : {ElementType::kF8E4M3FN, ElementType::kF8E5M2}) {
+    if (absl::StartsWith(code, Descriptor(type)))
+      return Header{type, false, order[0] == 'T', *dims};
+  }
+  if (absl::StartsWith(code, "[")) return BadInput("structured arrays are not supported");
   code = code.substr(1, code.find(code[0], 1) - 1);
   if (code == "|O") {
     return BadInput(
         "it holds pickled Python objects; save each array by itself, as in "
         "numpy.savez(path, **arrays)");
+  }
+  if (absl::EndsWith(code, "V1")) {
+    return BadInput(
+        "NumPy did not record which one-byte type this is; save it as safetensors, or name the "
+        "type "
+        "with x.view([(x.dtype.name, 'V1')])");
   }
   const auto* type =
       std::find(std::begin(kTypeCodes), std::end(kTypeCodes), absl::ClippedSubstr(code, 1));
@@ -114,9 +132,8 @@ std::string NpyHeader(const Shape& shape) {
   constexpr int kPreambleBytes = 10;
   constexpr int kDataAlignment = 64;
   std::string dictionary =
-      absl::StrCat("{'descr': '<", kTypeCodes[static_cast<int>(shape.type())],
-                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(shape.dims(), ", "),
-                   shape.rank() == 1 ? "," : "", "), }");
+      absl::StrCat("{'descr': ", Descriptor(shape.type()), ", 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(shape.dims(), ", "), shape.rank() == 1 ? "," : "", "), }");
   dictionary.resize(
       RoundUp(kPreambleBytes + dictionary.size() + 1, kDataAlignment) - kPreambleBytes, ' ');
   dictionary.back() = '\n';

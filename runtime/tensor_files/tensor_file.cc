@@ -105,7 +105,7 @@ absl::StatusOr<NamedTensors> ParseTensorFile(const SharedBytes& file, int64_t ma
 }
 
 absl::StatusOr<NamedTensors> ReadTensorFile(const std::string& path, int64_t max_memory_bytes) {
-  MESHLOOM_ASSIGN(const SharedBytes file, ReadFile(path, max_memory_bytes));
+  MESHLOOM_ASSIGN(const SharedBytes file, MapFile(path, max_memory_bytes));
   absl::StatusOr<NamedTensors> tensors = ParseTensorFile(file, max_memory_bytes);
   if (!tensors.ok()) return BadInput(path, ": ", tensors.status().message());
   return tensors;
@@ -118,9 +118,14 @@ absl::Status WriteTensorFile(const std::string& path, const NamedTensors& tensor
     return BadInput(path, ": a .npy file holds one array, not ", tensors.size(),
                     "; name the file .npz or .safetensors");
   }
-  const std::string header = npy ? NpyHeader(tensors[0].value.shape()) : SafetensorsHeader(tensors);
+  // The format allows no gaps, so the widest types go first, which aligns them all.
+  NamedTensors sorted = tensors;
+  std::ranges::stable_sort(sorted, std::greater(), [](const NamedTensor& tensor) {
+    return ByteWidth(tensor.value.shape().type());
+  });
+  const std::string header = npy ? NpyHeader(sorted[0].value.shape()) : SafetensorsHeader(sorted);
   std::vector<absl::string_view> pieces = {header};
-  for (const NamedTensor& tensor : tensors) pieces.push_back(BytesOf(tensor.value));
+  for (const NamedTensor& tensor : sorted) pieces.push_back(BytesOf(tensor.value));
   return WriteFile(path, pieces);
 }
 

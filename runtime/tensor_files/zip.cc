@@ -206,6 +206,8 @@ std::string ZipWriter::Add(absl::string_view name, absl::Span<const absl::string
 }
 
 std::string ZipWriter::Finish() const {
+  // NumPy knows an empty archive only by its plain end record.
+  if (count_ == 0) return absl::StrCat(kEnd, std::string(kEndBytes - kEnd.size(), '\0'));
   const std::string end64 = Numbers({{kEnd64Bytes - 12, 8},
                                      {kZip64Version, 2},
                                      {kZip64Version, 2},

@@ -1,6 +1,8 @@
 // Through the public headers and the shared library only. The suite `Api` also runs on the
 // emulator.
 
+#include <atomic>
+#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <thread>
@@ -138,6 +140,55 @@ TEST(CpuApi, CustomCallsGetTheirLayoutsAndAliases) {
   const std::vector<Array> results = Ok(executable.Run({Floats({2, 3}, {1, 2, 3, 4, 5, 6})}));
   EXPECT_THAT(ValuesOf(results[0]), ElementsAre(1, 22, 43, 14, 35, 56));
   EXPECT_THAT(ValuesOf(results[1]), ElementsAre(-1, -2, -3, -4, -5, -6));
+}
+
+HloModule DoublesThenCalls(const std::string& target, const std::string& name = "m.hlo") {
+  return Ok(HloModule::Parse(R"(HloModule m, input_output_alias={ {}: (0, {}) }
+    ENTRY main {
+      x = f32[4] parameter(0), sharding={devices=[2]<=[2]}
+      y = add(x, x), sharding={devices=[2]<=[2]}
+      call = f32[1] custom-call(y), custom_call_has_side_effect=true, custom_call_target=")" +
+                                 target + R"("
+      ROOT z = negate(y), sharding={devices=[2]<=[2]}
+    })",
+                             name));
+}
+
+TEST(Api, AFailedRunTakesItsDonationsAndTheCacheLoadsAfresh) {
+  static std::atomic<bool> fails;
+  fails = true;
+  const auto flaky = [](const CallFrame& /*frame*/) { return fails ? throw 7 : absl::OkStatus(); };
+  for (const BackendChoice backend : {BackendChoice::kCpu, BackendChoice::kCuda}) {
+    ASSERT_EQ(ErrorOf(RegisterCustomCall("flaky", backend, flaky)), "");
+  }
+  ExecutableCache cache;
+  const Executable first = Ok(cache.Get(DoublesThenCalls("flaky")));
+  ShardedArray x = Ok(first.Place(0, Floats({4}, {1, 2, 3, 4})));
+  EXPECT_THAT(ErrorOf(first.Run({&x})), HasSubstr("an exception"));
+  EXPECT_TRUE(x.donated());
+  EXPECT_FALSE(first.usable());
+
+  fails = false;
+  const Executable second = Ok(cache.Get(DoublesThenCalls("flaky")));
+  ShardedArray y = Ok(second.Place(0, Floats({4}, {1, 2, 3, 4})));
+  EXPECT_NE(ErrorOf(first.Run({&y})), "");  // It touches nothing, so it takes nothing.
+  EXPECT_THAT(ValuesOf(Ok(Ok(second.Run({&y}))[0].ToHost())), ElementsAre(-2, -4, -6, -8));
+
+  const Executable renamed = Ok(cache.Get(DoublesThenCalls("flaky", "other.hlo")));
+  EXPECT_THAT(renamed.program().notices(), ElementsAre(testing::StartsWith("other.hlo:")));
+  EXPECT_EQ(cache.counts().compilations, 1);
+}
+
+TEST(Api, CancelStopsAnEndlessRun) {
+  const Executable endless = Load(Ok(HloModule::Parse(R"(
+    forever { s = f32[] parameter(0)  c = compare(s, s), direction=EQ }
+    step { s = f32[] parameter(0)  t = sine(s) }
+    ENTRY main { x = f32[] parameter(0)  y = while(x), condition=forever, body=step })")));
+  const std::jthread canceller([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    endless.Cancel();
+  });
+  EXPECT_THAT(ErrorOf(endless.Run({Floats({}, {1})})), HasSubstr("cancelled"));
 }
 
 TEST(Api, SavedProgramsRunOnWhateverIsHere) {

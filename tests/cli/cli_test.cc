@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <set>
 #include <string>
 #include <utility>
 
+#include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 #include <sys/wait.h>
 
@@ -140,6 +142,136 @@ TEST_F(Cli, StepsFeedBackAndRepeatsStartAgain) {
     EXPECT_NEAR(Result(ones + backend + " --steps=2"), 2.0752, 1e-4);
     EXPECT_THAT(said_, HasSubstr("step 1    out1 = 288"));
   }
+}
+
+constexpr const char* kDifference = R"(ENTRY main {
+  arg1.1 = f32[2,3] parameter(0)
+  arg2.1 = f32[2,3] parameter(1)
+  ROOT y = subtract(arg1.1, arg2.1)
+})";
+
+TEST_F(Cli, NamesOutrankPositionsAndFillsOutrankUnnamedFiles) {
+  scratch_.Write("m.hlo", kDifference);
+  Save("seven.npy", {{"", Weights(7)}});
+  Save("named.npz", {{"arg1", Weights(9)}, {"arg2", Weights(2)}});
+  EXPECT_EQ(Result("m.hlo --fill=arg2=1 --fill=arg1=5"), 4);
+  EXPECT_EQ(Result("m.hlo --inputs=named.npz"), 7);
+  EXPECT_EQ(Result("m.hlo --inputs=seven.npy --fill=arg1=10"), 3);
+  EXPECT_THAT(Meshloom("run m.hlo --fill=arg1=1"), HasSubstr("random values for arg1 (arg2.1)\n"));
+}
+
+TEST_F(Cli, AmbiguousArgumentsAreRefusedWithTheCandidates) {
+  scratch_.Write("m.hlo", kDifference);
+  scratch_.Write("twins.hlo",
+                 absl::StrReplaceAll(kDifference, {{"arg1.1", "x.1"}, {"arg2.1", "x.2"}}));
+  scratch_.Write("gap.hlo", absl::StrReplaceAll(
+                                kDifference, {{"arg1.1", "args_1_.1"}, {"arg2.1", "args_2_.1"}}));
+  scratch_.Write("hoisted.hlo",
+                 absl::StrReplaceAll(kDifference, {{"arg1.1", "Arg_0.1"}, {"arg2.1", "a.1"}}));
+  Save("seven.npy", {{"", Weights(7)}});
+  Save("second.npz", {{"arr_1", Weights(7)}});
+  const std::pair<const char*, const char*> refusals[] = {
+      {"m.hlo --inputs=seven.npy '--fill=*=1'", "could be any of arg0 (arg1.1), arg1 (arg2.1)"},
+      {"m.hlo --inputs=seven.npy --inputs=seven.npy --fill=arg1=1",
+       "which are arg1 (arg2.1). JAX drops"},
+      {"twins.hlo --fill=x=1", "could be any of arg0 (x.1), arg1 (x.2)"},
+      {"gap.hlo --inputs=second.npz '--fill=*=1'", "arg0 (args_1_.1), arg1 (args_2_.1). JAX drops"},
+      {"hoisted.hlo --fill=a=zeros", "jax_embedded_constants_max_bytes"},
+  };
+  for (const auto& [words, message] : refusals) {
+    EXPECT_THAT(Meshloom(absl::StrCat("run ", words), 2), HasSubstr(message));
+  }
+  EXPECT_EQ(Result("hoisted.hlo --fill=a=2 --fill=Arg_0=3"), 1);
+}
+
+TEST_F(Cli, StepsAskWhichOfTwoResultsToFeedBack) {
+  scratch_.Write("m.hlo", R"(HloModule m, input_output_alias={ {0}: (0, {}, may-alias) }
+    ENTRY main {
+      w = f32[1] parameter(0)
+      ROOT t = tuple(add(w, w), multiply(w, f32[1] constant({0.5})))
+    })");
+  EXPECT_THAT(Meshloom("run m.hlo --steps=3", 2),
+              AllOf(HasSubstr("out0, out1"), HasSubstr("--feed")));
+  for (const std::string backend : {"cpu", "reference"}) {
+    EXPECT_EQ(Result("m.hlo --fill=w=1 --steps=3 --repeat=2 --feed=w=out1 --backend=" + backend),
+              0.5);
+    EXPECT_THAT(said_, HasSubstr("feed      out1 -> arg0 (w)"));
+  }
+  EXPECT_THAT(Meshloom("run scaled.hlo --steps=2 --feed=tokens=out0", 2), HasSubstr("is s32[]"));
+}
+
+TEST_F(Cli, NoOutputReplacesAFileOfTheSameCommand) {
+  Save("in.npz", {{"arg0", Weights(2)}, {"arg1", Tokens(3)}});
+  ASSERT_EQ(Shell("ln -s scaled.hlo soft && ln in.npz hard && mkdir d && cp scaled.hlo "
+                  "d/001-import-shardings.hlo"),
+            0);
+  const std::string inputs = Contents(scratch_ / "in.npz");
+  for (const char* words :
+       {"run scaled.hlo --stats=soft", "run scaled.hlo --inputs=in.npz --output=hard",
+        "run scaled.hlo --inputs=tokens=in.npz --trace=d/../in.npz",
+        "run scaled.hlo --expect=in.npz --output=./in.npz", "compile - --output=scaled.hlo <soft",
+        "explain scaled.hlo --html=scaled.hlo", "explain soft --json=scaled.hlo",
+        "run scaled.hlo --stats=new --trace=./new", "compile d/001-*.hlo --dump-dir=d"}) {
+    EXPECT_THAT(Meshloom(words, 2), HasSubstr("ould replace"));
+  }
+  EXPECT_EQ(Contents(scratch_ / "scaled.hlo"), kScaled);
+  EXPECT_EQ(Contents(scratch_ / "in.npz"), inputs);
+  EXPECT_FALSE(std::filesystem::exists(scratch_ / "new"));
+  EXPECT_THAT(Meshloom("explain --json=report.json mlp.hlo"), HasSubstr("Predicted step time"));
+  EXPECT_EQ(Json("report.json"), nlohmann::json::parse(Meshloom("explain --json mlp.hlo")));
+}
+
+TEST_F(Cli, InputsMayBeRewrittenDuringARun) {
+  scratch_.Write("m.hlo", "main { x = f32[100000] parameter(0)  y = negate(x) }");
+  Save("x.npy", {{"", Weights(2, ElementType::kF32, {100000})}});
+  // The output is a pipe, which holds the run until the input is empty. The check comes after.
+  EXPECT_EQ(Shell("mkfifo out && (meshloom run m.hlo --inputs=x.npy --output=out --check & "
+                  "(: >x.npy; cat >/dev/null) <out; wait $!)"),
+            0)
+      << said_;
+}
+
+TEST_F(Cli, AllowancesFollowEachElement) {
+  scratch_.Write("m.hlo", R"(main { x = f64[4] parameter(0)  unrelated = bf16[1] parameter(1)
+                                    t = tuple(negate(x), unrelated) })");
+  const auto doubles = [](const std::vector<double>& values) {
+    Literal array(Shape(ElementType::kF64, {4}));
+    for (int i = 0; i < 4; ++i) array.SetDouble(i, values[i]);
+    return NamedTensors{{"", array}};
+  };
+  Save("x.npy", doubles({-1, -2, -3, 1e9}));
+  Save("out0.npy", doubles({1, 2.001, 3, -1e9}));
+  const std::string run = "run m.hlo --inputs=x.npy --fill=unrelated=1 --expect=out0.npy";
+  EXPECT_THAT(
+      Meshloom(run, 1),
+      HasSubstr("1 of 4 values differ; at [1] is 2, expected 2.0009999999999999 +/- 4.4e-16"));
+  Meshloom(run + " --rtol=1e-3");
+  EXPECT_THAT(Meshloom("run mlp.hlo --fill=x=nan --check", 1), HasSubstr("nine tenths"));
+}
+
+TEST_F(Cli, ASumThatIsTrulyZeroPassesTheCheck) {
+  scratch_.Write("m.hlo", R"(sum { a = f32[] parameter(0)  b = f32[] parameter(1)  c = add(a, b) }
+    ENTRY main {
+      x = f32[512] parameter(0), sharding={devices=[4]<=[4]}
+      y = f32[1024] concatenate(x, negate(x)), dimensions={0}
+      z = f32[] reduce(exponential(y), f32[] constant(0)), dimensions={0}, to_apply=sum
+      mirrored = f32[] reduce(exponential(negate(y)), f32[] constant(0)), dimensions={0}, to_apply=sum
+      zero = subtract(divide(z, f32[] constant(3)), multiply(mirrored, f32[] constant(0.333333343)))
+    })");
+  for (int seed = 0; seed < 8; ++seed)
+    Meshloom(absl::StrCat("run m.hlo --check --rtol=1e-6 --seed=", seed));
+}
+
+TEST_F(Cli, TheCacheIsBoundedAndNamesTheCallersFile) {
+  scratch_.Write("a.hlo", R"(main { a = f32[4] custom-call(), custom_call_target="flash" })");
+  ASSERT_EQ(Shell("cp a.hlo b.hlo && mkdir cache && touch cache/mine.meshloom"), 0);
+  Meshloom("compile a.hlo --cache-dir=cache");
+  EXPECT_THAT(Meshloom("run b.hlo --cache-dir=cache", 2), testing::StartsWith("b.hlo:1:"));
+  EXPECT_EQ(
+      Shell("MESHLOOM_CACHE_SIZE=1kB meshloom compile mlp.hlo --cache-dir=cache >/dev/null && "
+            "grep -l w_gate cache/* >/dev/null && ls cache | wc -l"),
+      0);
+  EXPECT_EQ(said_, "2\n");
 }
 
 TEST_F(Cli, NearMissesNameTheCauseAndTheCure) {

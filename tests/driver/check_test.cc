@@ -21,8 +21,7 @@ Verdict Check(const Program& program, const CheckOptions& options = {},
               const InputSources& sources = {}) {
   const Graph imported = Ok(BuildGraph(program.job, ImportPipeline()));
   return Ok(CheckProgram(program, BackendKind::kCpu, *imported.module,
-                         ArgumentsFor(program, sources),
-                         Tolerances(*imported.module, program.job.options), options));
+                         ArgumentsFor(program, sources), {}, options));
 }
 
 // Compiles with `pass` planted after partitioning.
@@ -81,6 +80,7 @@ TEST(Check, SaysWhenNansProvedNothing) {
   const Verdict verdict =
       Check(Ok(Compile(JobFor("examples/mlp.hlo"))), {}, {.fills = {Ok(ParseFill("x=nan"))}});
   EXPECT_THAT(verdict.mismatches, IsEmpty());
+  EXPECT_FALSE(verdict.passed());
   EXPECT_THAT(verdict.unproven, ElementsAre(HasSubstr("NaN on both sides")));
 }
 

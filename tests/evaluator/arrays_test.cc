@@ -104,16 +104,16 @@ TEST(CompareArrays, NamesTheFirstMismatch) {
   const Shape shape(kF32, {2, 2});
   const ArrayComparison result =
       CompareArrays(Floats({1, 2, 3.5, NAN}).WithShape(shape),
-                    Floats({1, 2.0001, 3, 4}).WithShape(shape), DefaultTolerance(kF32));
-  EXPECT_EQ(result.mismatch, "2 of 4 values differ; at [1,0] is 3.5, expected 3");
+                    Floats({1, 2.0001, 3, 4}).WithShape(shape), {.relative = 1e-4});
+  EXPECT_EQ(result.mismatch, "2 of 4 values differ; at [1,0] is 3.5, expected 3 +/- 0.0003");
   EXPECT_EQ(CompareArrays(Floats({1}), Floats({1, 2}), {}).mismatch, "is f32[1], expected f32[2]");
 }
 
 TEST(CompareArrays, SpecialValues) {
-  const Tolerance loose = {.relative = 1, .of_largest = 1};
+  const Tolerance loose = {.relative = 1};
   const ArrayComparison nans = CompareArrays(Floats({NAN, -NAN, -0.0}), Floats({NAN, NAN, 0}), {});
   EXPECT_FALSE(nans.mismatch);
-  EXPECT_TRUE(nans.mostly_nan());
+  EXPECT_EQ(nans.both_nan, 2);
   EXPECT_TRUE(CompareArrays(Floats({1e30}), Floats({INFINITY}), loose).mismatch);
   EXPECT_TRUE(CompareArrays(Floats({9, INFINITY}), Floats({1, INFINITY}), loose).mismatch);
   constexpr int64_t kLarge = int64_t{1} << 60;

@@ -242,6 +242,23 @@ TEST(Evaluator, DevicesTakeTheirOwnPaths) {
   EXPECT_THAT(stuck.status().ToString(), HasSubstr("device 1 waits here for device 0"));
 }
 
+// Copying the array or making the ones again on each trip would move a terabyte.
+TEST(Evaluator, LoopsUpdateInPlaceAndLeaveTheirArguments) {
+  const std::unique_ptr<Module> module = *ParseModule({"test", R"(
+    more { s = (s32[], f32[8000000]) parameter(0)  c = compare(s#0, s32[] constant(20000)), direction=LT }
+    step { s = (s32[], f32[8000000]) parameter(0)
+           ones = f32[8000000] broadcast(f32[] constant(1)), dimensions={}
+           one = f32[1] dynamic-slice(ones, s#0), dynamic_slice_sizes={1}
+           last = f32[1] dynamic-slice(s#1, s#0), dynamic_slice_sizes={1}
+           i = add(s#0, s32[] constant(1))
+           t = tuple(i, dynamic-update-slice(s#1, add(last, one), i)) }
+    ENTRY main { x = f32[8000000] parameter(0)
+                 w = while(tuple(s32[] constant(0), x)), condition=more, body=step })"});
+  const std::vector<Literal> zeros = {Literal(Shape(ElementType::kF32, {8000000}))};
+  EXPECT_EQ((*Evaluate(*module, zeros))[1].GetDouble(20000), 20000);
+  EXPECT_EQ(zeros[0].GetDouble(20000), 0);
+}
+
 TEST(Evaluator, RefusesWhatCannotRun) {
   EXPECT_THAT(EvaluateText("y = f32[9] constant({...})").status().ToString(), HasSubstr("{...}"));
   EXPECT_THAT(

@@ -19,8 +19,8 @@
 #include <gtest/gtest.h>
 
 #include "codegen/codegen.h"
+#include "driver/expectation.h"
 #include "driver/run.h"
-#include "ir/compare.h"
 #include "ir/evaluator.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
@@ -191,35 +191,35 @@ Arrays ArgumentsFor(const Module& module, int seed, const Settings& settings) {
 
 // Imports no more than the evaluator needs, so that the import passes are checked too.
 absl::StatusOr<Arrays> ImportAndEvaluate(const Module& original, int seed, const Settings& settings,
-                                         PassContext& context) {
+                                         PassContext& context,
+                                         const std::optional<Jitter>& jitter = {}) {
   const std::unique_ptr<Module> module = original.Clone();
   if (!module->partitioned) MESHLOOM_TRY(RunPasses(ShardingImportStage(), *module, context));
   const Arrays arguments = ArgumentsFor(*module, seed, settings);
-  absl::StatusOr<Arrays> results = Evaluate(*module, arguments);
+  absl::StatusOr<Arrays> results = Evaluate(*module, arguments, jitter);
   if (!absl::IsUnimplemented(results.status())) return results;
   MESHLOOM_TRY(RunPasses(ImportStage(), *module, context));
-  return Evaluate(*module, arguments);
+  return Evaluate(*module, arguments, jitter);
 }
 
-absl::Status CheckSame(const Arrays& actual, const Arrays& expected) {
-  if (actual.size() != expected.size()) return InternalError("the number of results changed");
-  for (size_t i = 0; i < actual.size(); ++i) {
-    const ArrayComparison comparison =
-        CompareArrays(actual[i], expected[i], DefaultTolerance(expected[i].shape().type()));
-    if (comparison.mismatch) return InternalError("out", i, " changed: ", *comparison.mismatch);
-    if (comparison.elements > 4 && comparison.both_nan == comparison.elements) {
-      return InternalError("out", i, " is all NaN, so comparing it proves nothing");
-    }
-  }
-  return absl::OkStatus();
+absl::Status CheckSame(const Arrays& actual, Expectation& expectation) {
+  MESHLOOM_ASSIGN(const Verdict verdict, expectation.Judge(actual));
+  if (!verdict.mismatches.empty()) return InternalError("changed: ", verdict.mismatches[0]);
+  return verdict.passed() ? absl::OkStatus()
+                          : InternalError("NaN proves nothing: ", verdict.unproven[0]);
 }
 
 absl::Status CheckValues(const Module& before, const Module& after,
                          const std::optional<Program>& program, const Settings& settings,
                          PassContext& context) {
   for (int seed = 0; seed < kSeeds; ++seed) {
-    MESHLOOM_ASSIGN(const Arrays expected, ImportAndEvaluate(before, seed, settings, context));
+    const auto reference = [&](const std::optional<Jitter>& jitter) {
+      return ImportAndEvaluate(before, seed, settings, context, jitter);
+    };
+    MESHLOOM_ASSIGN(Expectation expected, Expectation::Of(reference, {}, {}));
     MESHLOOM_ASSIGN(const Arrays evaluated, ImportAndEvaluate(after, seed, settings, context));
+    if (evaluated.size() != SignatureOf(before).results.size())
+      return InternalError("the number of results changed");
     MESHLOOM_TRY(CheckSame(evaluated, expected));
     if (!program) continue;
     const RunOptions options = {.executor = {.poison = Poison::kEveryBuffer}, .check_copies = true};

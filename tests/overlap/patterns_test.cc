@@ -8,20 +8,16 @@
 
 #include <gtest/gtest.h>
 
+#include "driver/check.h"
 #include "driver/inputs.h"
 #include "driver/run.h"
-#include "ir/compare.h"
 #include "runtime/statistics.h"
 
 namespace meshloom {
 namespace {
 
-struct Outcome {
-  Statistics statistics;
-  std::vector<Literal> results;
-};
-
-absl::StatusOr<Outcome> CompileAndRun(const std::filesystem::path& path, CollectiveMatmul mode) {
+absl::StatusOr<Statistics> CompileAndCheck(const std::filesystem::path& path,
+                                           CollectiveMatmul mode) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
   MESHLOOM_ASSIGN(const Target target, LoadTarget("cpu"));
@@ -30,9 +26,11 @@ absl::StatusOr<Outcome> CompileAndRun(const std::filesystem::path& path, Collect
   std::vector<std::string> notices;
   MESHLOOM_ASSIGN(const std::vector<Literal> arguments,
                   GatherArguments(program.host.signature.arguments, {}, notices));
-  MESHLOOM_ASSIGN(const RunReport report,
-                  Run(program, BackendKind::kCpu, arguments, {.check_copies = true}));
-  return Outcome{CountStatistics(program.host), report.results};
+  MESHLOOM_ASSIGN(const Graph imported, BuildGraph(program.job, ImportPipeline()));
+  MESHLOOM_ASSIGN(const Verdict verdict,
+                  CheckProgram(program, BackendKind::kCpu, *imported.module, arguments, {}, {}));
+  if (!verdict.passed()) return InternalError(testing::PrintToString(verdict.mismatches));
+  return CountStatistics(program.host);
 }
 
 TEST(OverlapPatterns, FormLoopsAndSendNoMore) {
@@ -40,19 +38,14 @@ TEST(OverlapPatterns, FormLoopsAndSendNoMore) {
   for (const auto& entry :
        std::filesystem::directory_iterator(MESHLOOM_SOURCE_DIR "/tests/corpus/overlap")) {
     SCOPED_TRACE(entry.path().string());
-    const auto plain = CompileAndRun(entry.path() / "module.hlo", CollectiveMatmul::kNever);
-    const auto windowed = CompileAndRun(entry.path() / "module.hlo", CollectiveMatmul::kAlways);
+    const auto plain = CompileAndCheck(entry.path() / "module.hlo", CollectiveMatmul::kNever);
+    const auto windowed = CompileAndCheck(entry.path() / "module.hlo", CollectiveMatmul::kAlways);
     ASSERT_EQ(plain.status(), absl::OkStatus());
     ASSERT_EQ(windowed.status(), absl::OkStatus());
-    EXPECT_EQ(plain->statistics.windowed_loops, 0);
-    EXPECT_GT(windowed->statistics.windowed_loops, 0);
-    EXPECT_GT(windowed->statistics.matmuls, plain->statistics.matmuls);
-    EXPECT_LE(windowed->statistics.sent_bytes, plain->statistics.sent_bytes);
-    for (size_t i = 0; i < plain->results.size(); ++i) {
-      const Literal& expected = plain->results[i];
-      const Tolerance tolerance = DefaultTolerance(expected.shape().type());
-      EXPECT_EQ(CompareArrays(windowed->results[i], expected, tolerance).mismatch, std::nullopt);
-    }
+    EXPECT_EQ(plain->windowed_loops, 0);
+    EXPECT_GT(windowed->windowed_loops, 0);
+    EXPECT_GT(windowed->matmuls, plain->matmuls);
+    EXPECT_LE(windowed->sent_bytes, plain->sent_bytes);
     ++cases;
   }
   EXPECT_GT(cases, 0);

@@ -51,7 +51,7 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
   }
   Trial pure = trial.Clone();
   const bool has_effects = pure.DropEffects();
-  const Tolerances exact(*pure.module, trial.options, 0, 0);
+  const Tolerances exact = {0, 0};
   CheckOptions options = {.seed = trial.seed, .load = {.timeout_seconds = 30}};
   if (backend == BackendKind::kReference) {
     job.source.text = Print(*pure.module);

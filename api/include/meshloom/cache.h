@@ -24,7 +24,7 @@ class ExecutableCache {
   explicit ExecutableCache(std::string directory = "", size_t capacity = 128);
   ~ExecutableCache();
 
-  // A failure is not remembered.
+  // A failure is not remembered, and an executable that is no longer usable is loaded again.
   absl::StatusOr<Executable> Get(const HloModule& module, const CompileSettings& settings = {},
                                  const LoadSettings& load = {});
 

@@ -87,9 +87,12 @@ enum class BackendChoice : uint8_t { kAuto, kCpu, kCuda };
 
 // MPI processes that run a mesh together, each owning a range of its devices. They must all load,
 // run, check and call ToHost alike and in one order. Each passes whole arrays, of which it reads
-// only its own shards, and gets whole results.
+// only its own shards, and gets whole results. ToHost of a replicated array needs no other process,
+// and each runs a program of one device by itself.
 class ProcessGroup {
  public:
+  // Whether mpirun or srun started this process among others, and MESHLOOM_MPI is not "off".
+  static bool WasLaunched();
   // Every process of the job. It starts MPI, and ends it at exit, unless the caller has started it.
   static absl::StatusOr<ProcessGroup> World();
   // Takes MPI_Comm_c2f(communicator), after MPI_Init_thread with MPI_THREAD_MULTIPLE. Destroy the
@@ -116,16 +119,17 @@ struct LoadSettings {
 
 struct CheckSettings {
   uint64_t seed = 0;
-  std::optional<double> rtol;  // Giving either replaces the tolerances that follow the type.
-  std::optional<double> atol;
+  std::optional<double> rtol;  // On top of the absolute tolerance.
+  std::optional<double> atol;  // In place of each element's allowance for rounding.
 };
 
 struct CheckResult {
-  bool passed() const { return mismatches.empty(); }
+  bool passed() const { return mismatches.empty() && !proved_nothing; }
 
   std::vector<std::string> mismatches;  // Each names a result, an index and both values.
   std::string blame;                    // The first pass after which the results differ.
   std::vector<std::string> unproven;    // Results that were mostly NaN on both sides.
+  bool proved_nothing = false;          // Nine tenths of all the floats were.
 };
 
 // An array whose shards are on the devices. It may outlive the executable that made it.
@@ -157,13 +161,19 @@ class Executable {
   const CompiledProgram& program() const;
   std::string BackendDescription() const;
 
+  // False once a run has failed on the devices or was cancelled, and in a forked child. Every run
+  // then fails, so load the program again.
+  bool usable() const;
+  // From any thread: stops the run in progress, if there is one, and leaves this unusable.
+  void Cancel() const;
+
   absl::StatusOr<std::vector<Array>> Run(absl::Span<const Array> arguments) const;
 
   // Shards `array` as the program wants its argument number `argument`.
   absl::StatusOr<ShardedArray> Place(int64_t argument, const Array& array) const;
   // Takes placed arrays and the results of any executable. It copies only those that are sharded
   // otherwise than the program wants, or are on another backend. An argument that the module
-  // donates may lose its memory to a result.
+  // donates may lose its memory to a result, or to a run that fails on the devices.
   absl::StatusOr<std::vector<ShardedArray>> Run(absl::Span<ShardedArray* const> arguments) const;
 
   // As `meshloom run --check`: holds the program against the unpartitioned reference evaluator.

@@ -1,0 +1,115 @@
+// Each amplitude is about three times what correct implementations differ by. In f32 and f64, where
+// there is room, it also covers math functions that are a few units in the last place off.
+
+#include "ir/evaluator/noise.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/narrow_float.h"
+#include "ir/op_table.h"
+#include "ir/queries.h"
+#include "ir/random_literal.h"
+
+namespace meshloom::evaluator {
+namespace {
+
+double Epsilon(ElementType type) { return std::ldexp(1, -FormatOf(type).mantissa_bits); }
+
+// Of the arithmetic inside a kernel.
+double WideAmplitude(ElementType type) { return 8 * Epsilon(ComputeType(type)); }
+
+bool IsMathFunction(const Instruction& op) {
+  return Has(op, kExpensive) && !op.is(Opcode::kDivide) && !op.is(Opcode::kRemainder) &&
+         !op.is(Opcode::kSqrt);
+}
+
+// The coarsest of the float types that `op` gives.
+std::optional<ElementType> CoarsestResult(const Instruction& op) {
+  std::optional<ElementType> coarsest;
+  for (const Shape& result : op.shape.Arrays()) {
+    const ElementType type = result.type();
+    if (IsFloat(type) && (!coarsest || Epsilon(type) > Epsilon(*coarsest))) coarsest = type;
+  }
+  return coarsest;
+}
+
+// How many times a combiner runs for one element of the result, roughly.
+double StepsPerResult(const Instruction& op) {
+  const Shape& input = op.operand(0)->shape;
+  if (op.is(Opcode::kCumulative)) return input.dim(op.as<CumulativeAttrs>().dimension);
+  if (op.is(Opcode::kReduce))
+    return Product(Pick(input.dims(), op.as<DimensionsAttrs>().dimensions));
+  if (op.is(Opcode::kScatter)) {
+    return 1.0 * op.operands().back()->shape.element_count() /
+           std::max<int64_t>(input.element_count(), 1);
+  }
+  double steps = 1;
+  if (op.is(Opcode::kReduceWindow)) {
+    for (const WindowDim& dim : op.as<WindowAttrs>().window) steps *= dim.size;
+  }
+  return steps;
+}
+
+// Each device may round its part of a sum to the result's type.
+double PartsOfASum(const Instruction& op) { return op.parent().parent().device_count(); }
+
+}  // namespace
+
+Noise Noise::OfElementwise(const Instruction& op, const std::optional<Jitter>& jitter) {
+  const ElementType type = op.type();
+  if (!jitter || !IsFloat(type)) return {};
+  const bool rounds_freely = jitter->any_compiler && !IsFloat8(type);
+  if (!rounds_freely && !IsMathFunction(op)) return {};
+  Noise noise(*jitter, std::max(WideAmplitude(type), rounds_freely ? Epsilon(type) : 0));
+  // Every double is exact in f64, so there a short one is taken to be.
+  if (!IsMathFunction(op)) noise.exact_in_ = type == ElementType::kF64 ? ElementType::kF32 : type;
+  return noise;
+}
+
+Noise Noise::OfPartials(const Instruction& op, const std::optional<Jitter>& jitter) {
+  const std::optional<ElementType> type = CoarsestResult(op);
+  if (!jitter || !type) return {};
+  Noise noise(*jitter, WideAmplitude(*type));
+  noise.exact_below_ = 1 / Epsilon(ComputeType(*type));
+  // Of the narrow sums that we split ourselves, only those in bf16 travel in their own type.
+  const bool travels = Has(op, kCollective) || (*type == ElementType::kBF16 && PartsOfASum(op) > 1);
+  if (IsNarrowFloat(*type) && (jitter->any_compiler || travels)) {
+    // Those few roundings are spread over all the steps.
+    const double share = std::min(1.0, 2 * PartsOfASum(op) / StepsPerResult(op));
+    noise.amplitude_ += Epsilon(*type) * std::sqrt(share);
+    noise.exact_below_ = 1 / Epsilon(*type);
+  }
+  return noise;
+}
+
+Noise Noise::OfProducts(const Instruction& op, int64_t terms, const std::optional<Jitter>& jitter) {
+  if (!jitter || !IsFloat(op.type())) return {};
+  const DotPrecision& precision = *PrecisionOf(op);
+  // Partial sums are larger than their terms, and so are their roundings.
+  Noise noise(*jitter, WideAmplitude(op.type()) * std::sqrt(1 + terms / 4.0));
+  noise.exact_below_ = 1 / Epsilon(ComputeType(op.type()));
+  if (op.operand(0)->type() == ElementType::kF32 && precision.AllowsTf32(jitter->allow_tf32)) {
+    noise.amplitude_ += std::ldexp(2, -kTf32MantissaBits);
+    noise.exact_below_ = std::ldexp(1, kTf32MantissaBits);
+  }
+  // Even on one device, an epilogue may see the sum before it is rounded.
+  const ElementType sum =
+      IsNarrowFloat(op.type()) ? op.type() : precision.info().sum.value_or(op.type());
+  if (IsNarrowFloat(sum)) {
+    noise.amplitude_ += Epsilon(sum) * std::sqrt(std::max(1.0, PartsOfASum(op) / 2));
+    noise.exact_below_ = 0;
+  }
+  return noise;
+}
+
+Word Noise::Perturbed(Word value) const {
+  const double x = AsDouble(value);
+  if (!std::isfinite(x) || (std::abs(x) < exact_below_ && x == std::trunc(x)) ||
+      (exact_in_ && Narrow(*exact_in_, value) == value)) {
+    return value;
+  }
+  return AsWord(x * (1 + amplitude_ * (2 * Random(value, seed_).Uniform() - 1)));
+}
+
+}  // namespace meshloom::evaluator
