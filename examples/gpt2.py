@@ -2,9 +2,9 @@
 
     python examples/gpt2.py --devices=1 --devices=4 "The meaning of life is"
 
-Heads, hidden units and the vocabulary are split over the mesh. Each run is compared with JAX's
-first. Exits 1 unless all choose the same tokens, with logits within 1e-3. At some steps f32
-rounding shifts all the logits together by more, in JAX as well; the log-probabilities show that.
+Heads, hidden units and the vocabulary are split over the mesh. Both compilers work in float32, and
+are held to JAX's evaluation in float64. Exits 1 unless meshloom chooses the same tokens, with logits
+that are at most twice as far off as JAX's on the same mesh.
 """
 
 import argparse
@@ -29,7 +29,6 @@ from jax.sharding import PartitionSpec as P
 import meshloom
 
 FILES = ["config.json", "model.safetensors", "tokenizer.json"]
-TOLERANCE = 1e-3
 VOCABULARY_MULTIPLE = 240  # JAX shards only sizes that divide evenly.
 # By the name of a weight. The others are replicated.
 SPECS = {
@@ -145,7 +144,10 @@ def generate(
     )
     weights = compiler.device_put(weights, shardings)
     shape = (config.n_head, len(prompt) + count, config.n_embd // config.n_head)
-    empty = [{name: np.zeros(shape, np.float32) for name in "kv"} for _ in range(config.n_layer)]
+    empty = [
+        {name: np.zeros(shape, weights["wpe"].dtype) for name in "kv"}
+        for _ in range(config.n_layer)
+    ]
     caches = compiler.device_put(empty, split)
     step = compiler.jit(forward, static_argnums=0, donate_argnums=2, out_shardings=split)
 
@@ -187,22 +189,24 @@ def main() -> int:
     jax.config.update("jax_num_cpu_devices", max(meshes))
     weights = read_weights(folder, config)
 
-    expected, agree = None, True
+    with jax.enable_x64():
+        doubles = jax.tree.map(lambda w: w.astype(np.float64), weights)
+        exact = generate(jax, config, doubles, prompt, arguments.tokens, devices=1)
+    print(tokenizer.decode(exact.tokens), end="\n\n")
+    print("devices  compiler  tokens/s  same tokens  logits off by  log-probabilities")
+    agree = True
     for devices in meshes:
+        errors = {}
         for compiler in (jax, meshloom):
             run = generate(compiler, config, weights, prompt, arguments.tokens, devices)
-            if expected is None:
-                expected = run
-                print(tokenizer.decode(run.tokens), end="\n\n")
-                print("devices  compiler  tokens/s  same tokens  logits off by  log-probabilities")
-            same = run.tokens == expected.tokens
-            raw = np.abs(run.logits - expected.logits).max()
-            normalized = np.abs(run.log_probabilities() - expected.log_probabilities()).max()
-            agree &= same and raw <= TOLERANCE
+            same = run.tokens == exact.tokens
+            errors[compiler] = np.abs(run.logits - exact.logits).max()
+            normalized = np.abs(run.log_probabilities() - exact.log_probabilities()).max()
             print(
                 f"{devices:7}  {compiler.__name__:8}  {run.tokens_per_second:8.1f}"
-                f"  {'yes' if same else 'NO':>11}  {raw:13.1e}  {normalized:17.1e}"
+                f"  {'yes' if same else 'NO':>11}  {errors[compiler]:13.1e}  {normalized:17.1e}"
             )
+        agree &= same and errors[meshloom] <= 2 * errors[jax]
     return 0 if agree else 1
 
 

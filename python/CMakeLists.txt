@@ -6,7 +6,7 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "MESHLOOM_BUILD_PYTHON needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
-nanobind_add_module(meshloom_python NB_STATIC NB_SUPPRESS_WARNINGS arrays.cc module.cc)
+nanobind_add_module(meshloom_python NB_STATIC NB_SUPPRESS_WARNINGS arrays.cc interrupts.cc module.cc)
 target_link_libraries(meshloom_python PRIVATE meshloom_api meshloom_settings)
 # JAX and others bring their own Abseil and protobuf, so export nothing of ours.
 target_link_options(meshloom_python PRIVATE LINKER:--exclude-libs,ALL)

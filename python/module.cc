@@ -11,11 +11,18 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/bindings.h"
+#include "python/interrupts.h"
 
 namespace meshloom::python {
 namespace {
 
 using namespace nb::literals;
+
+// Under mpirun or srun, the processes share each mesh.
+LoadSettings InJob(LoadSettings settings) {
+  if (ProcessGroup::WasLaunched()) settings.processes = Unwrap(ProcessGroup::World());
+  return settings;
+}
 
 void BindSettings(nb::module_& module) {
   using CollectiveMatmul = CompileSettings::CollectiveMatmul;
@@ -77,11 +84,27 @@ void BindCompiledProgram(nb::module_& module) {
 
 std::string Report(const CheckResult& result) {
   std::string report = result.passed() ? "The results agree with the reference evaluator's."
-                                       : "The results differ from the reference evaluator's.";
+                       : result.mismatches.empty()
+                           ? "The check proved nothing."
+                           : "The results differ from the reference evaluator's.";
   for (const std::string& line : result.mismatches) absl::StrAppend(&report, "\n", line);
   if (!result.blame.empty()) absl::StrAppend(&report, "\n", result.blame);
   for (const std::string& line : result.unproven) absl::StrAppend(&report, "\n", line);
   return report;
+}
+
+std::vector<ShardedArray> RunExecutable(const Executable& executable,
+                                        const std::vector<ShardedArray*>& arguments,
+                                        bool interruptible) {
+  absl::StatusOr<std::vector<ShardedArray>> results;
+  {
+    const nb::gil_scoped_release release;
+    std::optional<CancelOnInterrupt> watch;
+    if (interruptible) watch.emplace(executable);
+    results = executable.Run(arguments);
+  }
+  if (!results.ok() && PyErr_CheckSignals() != 0) throw nb::python_error();
+  return Unwrap(std::move(results));
 }
 
 void BindExecutable(nb::module_& module) {
@@ -98,22 +121,18 @@ void BindExecutable(nb::module_& module) {
       .def(
           "__init__",
           [](Self* self, const CompiledProgram& program, const LoadSettings& settings) {
-            new (self) Self(Unwrap(Self::Load(program, settings)));
+            new (self) Self(Unwrap(Self::Load(program, InJob(settings))));
           },
           WithoutGil())
       .def_prop_ro("program", &Self::program, nb::rv_policy::copy)
+      .def_prop_ro("usable", &Self::usable)
       .def(
           "place",
           [](const Self& self, int64_t argument, const Array& array) {
             return Unwrap(self.Place(argument, array));
           },
           WithoutGil())
-      .def(
-          "run",
-          [](const Self& self, const std::vector<ShardedArray*>& arguments) {
-            return Unwrap(self.Run(arguments));
-          },
-          WithoutGil())
+      .def("run", RunExecutable)
       .def(
           "check",
           [](const Self& self, const std::vector<Array>& arguments, std::optional<double> rtol,
@@ -126,8 +145,8 @@ void BindExecutable(nb::module_& module) {
       "load_cached",
       [](const std::string& directory, const std::string& text, const std::string& name,
          const CompileSettings& settings, const LoadSettings& load) {
-        return Unwrap(
-            ExecutableCache(directory).Get(Unwrap(HloModule::Parse(text, name)), settings, load));
+        return Unwrap(ExecutableCache(directory).Get(Unwrap(HloModule::Parse(text, name)), settings,
+                                                     InJob(load)));
       },
       WithoutGil());
 }
@@ -153,6 +172,14 @@ NB_MODULE(_core, module) {
   BindSettings(module);
   BindCompiledProgram(module);
   BindExecutable(module);
+  module.def(
+      "process_index",
+      [] { return ProcessGroup::WasLaunched() ? Unwrap(ProcessGroup::World()).rank() : 0; },
+      WithoutGil());
+  module.def(
+      "process_count",
+      [] { return ProcessGroup::WasLaunched() ? Unwrap(ProcessGroup::World()).size() : 1; },
+      WithoutGil());
   module.def(
       "is_cuda_target", [](const std::string& target) { return Unwrap(IsCudaTarget(target)); },
       WithoutGil());

@@ -4,7 +4,15 @@
 """
 
 from ._array import Array
-from ._core import ArrayInfo, CheckResult, Error, InputError, __version__
+from ._core import (
+    ArrayInfo,
+    CheckResult,
+    Error,
+    InputError,
+    __version__,
+    process_count,
+    process_index,
+)
 from ._jit import Jitted, device_put, jit
 from ._program import Options, Program, compile, load
 
@@ -22,4 +30,6 @@ __all__ = [
     "device_put",
     "jit",
     "load",
+    "process_count",
+    "process_index",
 ]

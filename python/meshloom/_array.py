@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ml_dtypes  # noqa: F401  # Teaches NumPy the names of bfloat16 and the 8-bit floats.
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core
+from ._reductions import ACCUMULATING, accumulate
 
 _DLPACK_CPU = (1, 0)
 
@@ -52,7 +54,8 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     """An array whose shards are on the devices.
 
     Passing it to a program copies nothing. Any other use, such as `np.asarray(x)`, `float(x)`,
-    `x.mean()` or `x + 1`, reads the whole array back and gives NumPy's result.
+    `x.mean()` or `x + 1`, reads the whole array back and gives NumPy's result. Sums, products
+    and means accumulate widely and have JAX's types.
 
     Attributes:
       sharding: a `jax.sharding.NamedSharding` if it came from `jit` on a mesh, and otherwise None.
@@ -87,7 +90,17 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"meshloom.Array has no attribute '{name}'")
+        if name in ACCUMULATING:
+            return functools.partial(accumulate, getattr(np, name), np.asarray(self))
         return getattr(np.asarray(self), name)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, options: Any
+    ) -> Any:
+        if function.__name__ in ACCUMULATING and args and args[0] is self:
+            return accumulate(function, np.asarray(self), *args[1:], **options)
+        # NumPy's own implementation, which converts the arguments.
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -99,6 +112,8 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         if any(isinstance(out, Array) for out in options.get("out", ())):
             del options["out"]
         arrays = [np.asarray(x) if isinstance(x, Array) else x for x in inputs]
+        if ufunc in (np.add, np.multiply) and method in ACCUMULATING:
+            return accumulate(getattr(ufunc, method), *arrays, **options)
         # Another library's operand, such as a JAX tracer, may not convert: let that library work.
         spaces = {x.__array_namespace__() for x in arrays if hasattr(x, "__array_namespace__")}
         for space in spaces - {np}:

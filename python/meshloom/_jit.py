@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Unpack, cast, overload
 
@@ -30,6 +32,7 @@ class JitOptions(Options, total=False):
 
 
 _JAX_OPTIONS = JitOptions.__optional_keys__ - Options.__optional_keys__
+_CACHE_CAPACITY = 128  # Each program holds threads and device memory.
 
 
 def _import_tracer() -> type[Tracer]:
@@ -48,8 +51,9 @@ class Jitted:
         own = {k: v for k, v in options.items() if k not in _JAX_OPTIONS}
         self._options = cast(Options, own)
         settings_of(self._options)  # Reports a mistake here, and not at the first call.
-        self._tracer = _import_tracer()(function, options)
-        self._cache: dict[Hashable, Specialization] = {}
+        self._make_tracer = functools.partial(_import_tracer(), function, options)
+        self._tracer = self._make_tracer()
+        self._cache: OrderedDict[Hashable, Specialization] = OrderedDict()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -58,6 +62,7 @@ class Jitted:
             return self._tracer.inline(call)
         specialization = self._specialize(call)
         results = specialization.program.run(*specialization.placed_constants, *call.arrays())
+        specialization.check_values(results)
         return specialization.unflatten(results)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -93,7 +98,10 @@ class Jitted:
         return len(self._cache)
 
     def clear_cache(self) -> None:
-        self._cache.clear()
+        """The next call traces the function again."""
+        with self._lock:
+            self._tracer = self._make_tracer()
+            self._cache.clear()
 
     def _platform(self) -> str:
         # JAX lowers some ops differently for each.
@@ -105,12 +113,15 @@ class Jitted:
 
     def _specialize(self, call: Call) -> Specialization:
         key = call.key()
-        if (found := self._cache.get(key)) is not None:
-            return found
+        with contextlib.suppress(KeyError):  # A hit does not wait for another thread's compile.
+            self._cache.move_to_end(key)
+            return self._cache[key]
         with self._lock:
             if key not in self._cache:
                 lowered = self._tracer.lower(call, self._platform())
                 self._cache[key] = lowered.specialize(self._compile(lowered))
+            if len(self._cache) > _CACHE_CAPACITY:
+                self._cache.popitem(last=False)
             return self._cache[key]
 
 

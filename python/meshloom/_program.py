@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import json
 import os
+import signal
 import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -69,6 +70,14 @@ def settings_of(options: Options) -> tuple[_core.CompileSettings, _core.LoadSett
     return compiling, _fill(_core.LoadSettings(), options, known)
 
 
+def _ctrl_c_raises_here() -> bool:
+    """A handler of the application's own may want the run to go on."""
+    return (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+
+
 class Program:
     """A compiled module. It takes its devices when it first runs. Safe to share between threads.
 
@@ -101,7 +110,7 @@ class Program:
             (value if isinstance(value, Array) else self.place(i, value))._shards
             for i, value in enumerate(self._in_order(args, named))
         ]
-        results = self._loaded().run(arguments)
+        results = self._loaded().run(arguments, _ctrl_c_raises_here())
         return [Array(shards, info) for shards, info in zip(results, self.results, strict=True)]
 
     def place(self, argument: int | str, value: object) -> Array:
@@ -140,7 +149,7 @@ class Program:
 
     def _loaded(self) -> _core.Executable:
         with self._lock:
-            if self._executable is None:
+            if self._executable is None or not self._executable.usable:
                 self._executable = _core.Executable(self._compiled, self._settings)
                 known = self._compiled.notices
                 self._compiled = self._executable.program  # Recompiled, if for other hardware.

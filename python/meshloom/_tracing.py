@@ -12,21 +12,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src.config import embedded_constants_max_bytes
+from jax._src.config import embedded_constants_max_bytes, trace_context
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ._array import Array, as_numpy
 from ._core import ArrayInfo
 from ._program import Program
-
-# Settings that change what a function traces to.
-_CONFIG = (
-    "jax_enable_x64",
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_numpy_dtype_promotion",
-    "jax_threefry_partitionable",
-)
 
 
 class ArrayType(NamedTuple):
@@ -112,8 +103,13 @@ class Call:
     def key(self) -> tuple[Any, ...]:
         # With their types, because 1 == 1.0 == True.
         statics = tuple((place, type(value), value) for place, value in self.statics)
-        config = tuple(getattr(jax.config, name) for name in _CONFIG)
-        return statics, self.structure, self.types, jax.sharding.get_abstract_mesh(), config
+        return (
+            statics,
+            self.structure,
+            self.types,
+            jax.sharding.get_abstract_mesh(),
+            trace_context(),
+        )
 
     def arrays(self) -> list[object]:
         """The program's arguments, after any that the function closes over."""
@@ -145,6 +141,15 @@ class Specialization:
             self.program.place(i, _as_argument(value, self.program.arguments[i].dtype))
             for i, value in enumerate(self.constants)
         ]
+
+    def check_values(self, arrays: Sequence[Array]) -> None:
+        """As `jax_debug_nans` and `jax_debug_infs` ask."""
+        for kind, find in ("nan", np.isnan), ("inf", np.isinf):
+            if not getattr(jax.config, f"jax_debug_{kind}s"):
+                continue
+            for i, array in enumerate(arrays):
+                if find(array).any():
+                    raise FloatingPointError(f"invalid value ({kind}) encountered in result {i}")
 
     def unflatten(self, arrays: Sequence[Array]) -> Any:
         leaves: list[Any] = []
@@ -193,7 +198,10 @@ class Tracer:
     """A function, with the options of `jax.jit`."""
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        self._function = function
+        # JAX keeps traces by function, so each tracer has its own.
+        self._function = functools.wraps(function)(
+            lambda *args, **kwargs: function(*args, **kwargs)
+        )
         self._options = options
         self._static_numbers = set(_as_tuple(options.get("static_argnums"), int))
         self._static_names = set(_as_tuple(options.get("static_argnames"), str))

@@ -222,5 +222,54 @@ def test_refusals_name_the_python_line() -> None:
 
     with pytest.raises(meshloom.InputError, match=r"(?s)host callbacks.*test_jit\.py:\d+"):
         meshloom.jit(noisy)(A)
-    with pytest.warns(RuntimeWarning, match="dropped a callback"):
+    with pytest.warns(RuntimeWarning, match="print, record or check"):
         assert_same(meshloom.jit(noisy, drop_debug_callbacks=True)(A), A + 1)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "int8", "uint16", "bool"])
+@pytest.mark.parametrize(
+    "name", ["sum", "mean", "var", "std", "prod", "cumsum", "nanmean", "trace"]
+)
+def test_reductions_give_what_jax_gives(name, dtype):
+    x = np.ones((1000, 3), dtype)
+    x[::100, 1] = 0
+    ours = meshloom.device_put(x)
+    for options in [{}] if name == "trace" else [{}, {"axis": 0}]:
+        expected = getattr(jnp, name)(x, **options)
+        for actual in getattr(np, name)(ours, **options), getattr(ours, name, None):
+            if actual is None:  # Not a method.
+                continue
+            actual = actual(**options) if callable(actual) else actual
+            assert actual.dtype == expected.dtype
+            wanted = np.asarray(expected, np.float64)
+            np.testing.assert_allclose(np.asarray(actual, np.float64), wanted, rtol=1e-2)
+    assert np.concatenate([ours, ours]).shape == (2000, 3)
+
+
+def test_clearing_the_cache_or_changing_a_setting_retraces():
+    scale = 2
+    f = meshloom.jit(lambda x: x * scale + x[0])
+    assert_same(f(A), A * 2 + A[0])
+    scale = 3
+    f.clear_cache()
+    assert_same(f(A), A * 3 + A[0])
+    with jax.numpy_rank_promotion("raise"), pytest.raises(ValueError, match="rank_promotion"):
+        f(A)
+
+
+def test_the_cache_keeps_the_programs_used_last():
+    f = meshloom.jit(lambda x, n: x + n, static_argnums=1)
+    first = f.compile(A, 0)
+    for n in range(1, 140):
+        f.compile(A, n)
+        assert f.compile(A, 0) is first
+    assert f.cache_size() == 128
+
+
+def test_debug_nans_and_infs():
+    log = meshloom.jit(jnp.log)
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
+        log(A - 1)
+    with jax.debug_infs(True), pytest.raises(FloatingPointError, match="inf"):
+        log(A)
+    assert not log.check(-1 - A)
