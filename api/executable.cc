@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <absl/cleanup/cleanup.h>
+#include <pthread.h>
 
 #include "api/internals.h"
 #include "driver/run.h"
@@ -48,6 +49,9 @@ absl::Status Inherited(absl::string_view what) {
 
 // Guards which memory each array holds, since one thread may donate what another is using.
 std::mutex holdings;
+// A child must not inherit it locked.
+[[maybe_unused]] const int holds_over_forks =
+    pthread_atfork([] { holdings.lock(); }, [] { holdings.unlock(); }, [] { holdings.unlock(); });
 
 DeviceArray HeldBy(const ShardedArray* array) {
   const std::lock_guard lock(holdings);
@@ -82,7 +86,7 @@ absl::StatusOr<DeviceArray> ShardsFor(const Executable& executable, size_t argum
 // of the run, or another thread.
 bool TakeMemory(ShardedArray& array, const DeviceArray& input) {
   const std::lock_guard lock(holdings);
-  if (input[0].use_count() > 2) return false;
+  if (input[0].use_count() > 2) return false;  // The array and `input` are two.
   Internals::Of(array)->shards.clear();
   return true;
 }
@@ -113,8 +117,12 @@ absl::StatusOr<Array> ShardedArray::ToHost() const {
   return Guarded([&]() -> absl::StatusOr<Array> {
     const DeviceArray shards = HeldBy(this);
     if (shards.empty()) return BadInput("the array was moved from, or donated to a run");
-    const auto& [backend, spec, unguarded_shards, cluster, device_count, forks] = *state_;
-    if (cluster != nullptr && forks != ForkCount()) return Inherited("an array of a process group");
+    Backend* backend = state_->backend.get();
+    const ArraySpec& spec = state_->spec;
+    const std::shared_ptr<Cluster>& cluster = state_->cluster;
+    const int64_t device_count = state_->device_count;
+    if (cluster != nullptr && state_->forks != ForkCount())
+      return Inherited("an array of a process group");
     // One process can then read it without the others, as it does to print a loss.
     const bool whole_here = spec.sharding != nullptr && spec.sharding->manual.empty() &&
                             SameShards(spec, {spec.name, spec.shape}, device_count);

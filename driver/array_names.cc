@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
@@ -124,9 +125,17 @@ bool ArrayNames::LooksHoisted(int64_t index) const {
 
 bool ArrayNames::HasGaps() const {
   for (size_t i = 0; i < plain_names_.size(); ++i) {
-    absl::string_view name = plain_names_[i];
-    const bool numbered = absl::ConsumePrefix(&name, "Arg_") || absl::ConsumePrefix(&name, "args_");
-    if (size_t number = 0; numbered && absl::SimpleAtoi(name, &number) && number > i) return true;
+    // JAX calls an argument that has no name Arg_2, and item 2 of a sequence xs_2_.
+    const absl::string_view name = WithoutSerial(arrays_[i].name);
+    const absl::string_view plain = plain_names_[i];
+    const absl::string_view stem = plain.substr(0, plain.rfind('_') + 1);
+    size_t number = 0;
+    if (!absl::SimpleAtoi(plain.substr(stem.size()), &number) || number == 0) continue;
+    if (stem == "Arg_" ? number > i
+                       : absl::EndsWith(name, "_") && !absl::EndsWith(name, "__") &&
+                             !by_plain_name_.contains(absl::StrCat(stem, number - 1))) {
+      return true;
+    }
   }
   return false;
 }

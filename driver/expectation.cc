@@ -14,6 +14,16 @@ namespace {
 constexpr uint64_t kMostSamples = 32;
 constexpr double kMargin = 1.5;
 
+Word Canonical(double value) { return AsWord(std::isnan(value) ? NAN : value); }
+
+// An index has one of a few outcomes. A count has many, and may also lie between them.
+bool IsAmong(double value, const std::set<Word>& outcomes) {
+  const double slack = static_cast<double>(outcomes.size()) - 2;
+  return outcomes.contains(Canonical(value)) || std::ranges::any_of(outcomes, [&](Word outcome) {
+           return std::abs(value - AsDouble(outcome)) <= slack;
+         });
+}
+
 }  // namespace
 
 Expectation::Expectation(std::vector<std::optional<Literal>> expected, Tolerances tolerances,
@@ -22,11 +32,12 @@ Expectation::Expectation(std::vector<std::optional<Literal>> expected, Tolerance
       tolerances_(tolerances),
       reference_(std::move(reference)),
       jitter_(jitter),
-      allowances_(expected_.size()) {}
+      allowances_(expected_.size()),
+      outcomes_(expected_.size()) {}
 
 absl::StatusOr<Expectation> Expectation::Of(Reference reference, Tolerances tolerances,
                                             Jitter jitter) {
-  MESHLOOM_ASSIGN(std::vector<Literal> results, reference(std::nullopt));
+  MESHLOOM_ASSIGN(std::vector<Literal> results, reference(jitter));
   Expectation expectation({results.begin(), results.end()}, tolerances, std::move(reference),
                           jitter);
   expectation.centre_ = std::move(results);
@@ -44,7 +55,7 @@ absl::StatusOr<Verdict> Expectation::Judge(absl::Span<const Literal> actual) {
 
 absl::Status Expectation::TakeSample() {
   if (!centre_) {
-    MESHLOOM_ASSIGN(centre_, reference_(std::nullopt));
+    MESHLOOM_ASSIGN(centre_, reference_(jitter_));
   }
   ++jitter_.seed;
   MESHLOOM_ASSIGN(const std::vector<Literal> sample, reference_(jitter_));
@@ -52,17 +63,34 @@ absl::Status Expectation::TakeSample() {
     std::vector<double>& allowances = allowances_[r];
     allowances.resize(sample[r].shape().element_count());
     for (size_t i = 0; i < allowances.size(); ++i) {
-      const double moved = std::abs(sample[r].GetDouble(i) - (*centre_)[r].GetDouble(i));
-      // A sample that left a function's domain must not excuse every value.
-      if (std::isfinite(moved)) allowances[i] = std::max(allowances[i], kMargin * moved);
+      const double now = sample[r].GetDouble(i);
+      const double centre = (*centre_)[r].GetDouble(i);
+      if (IsFloat(sample[r].shape().type()) && std::isfinite(now - centre)) {
+        allowances[i] = std::max(allowances[i], kMargin * std::abs(now - centre));
+      } else if (Canonical(now) != Canonical(centre)) {
+        outcomes_[r][i].insert({Canonical(now), Canonical(centre)});
+      }
     }
   }
   return absl::OkStatus();
 }
 
-Tolerance Expectation::ToleranceOf(size_t result) const {
-  const ElementType type = expected_[result]->shape().type();
-  Tolerance tolerance = {.by_element = allowances_[result]};
+std::vector<double> Expectation::AllowancesFor(size_t result, const Literal& actual) const {
+  std::vector<double> allowances = allowances_[result];
+  for (const auto& [i, outcomes] : outcomes_[result]) {
+    const double a = actual.GetDouble(i);
+    const double b = expected_[result]->GetDouble(i);
+    const auto explained = [&outcomes = outcomes](double x) { return IsAmong(x, outcomes); };
+    const bool tipped = IsFloat(actual.shape().type()) ? std::isfinite(a) != std::isfinite(b) &&
+                                                             explained(std::isfinite(a) ? b : a)
+                                                       : explained(a) && explained(b);
+    if (tipped) allowances[i] = HUGE_VAL;
+  }
+  return allowances;
+}
+
+Tolerance Expectation::ToleranceOf(ElementType type, absl::Span<const double> allowances) const {
+  Tolerance tolerance = {.by_element = allowances};
   if (!IsFloat(type)) return tolerance;
   tolerance.relative = tolerances_.relative.value_or(0);
   if (tolerances_.absolute) {
@@ -86,7 +114,8 @@ Verdict Expectation::Compare(absl::Span<const Literal> actual) const {
     if (!expected_[i]) continue;
     ++verdict.compared;
     const Shape& shape = expected_[i]->shape();
-    const ArrayComparison comparison = CompareArrays(actual[i], *expected_[i], ToleranceOf(i));
+    const ArrayComparison comparison = CompareArrays(
+        actual[i], *expected_[i], ToleranceOf(shape.type(), AllowancesFor(i, actual[i])));
     floats += IsFloat(shape.type()) ? comparison.elements : 0;
     nans += comparison.both_nan;
     const std::string name = absl::StrCat("out", i, " ", shape.ToString());

@@ -3,7 +3,9 @@
 // Deciding whether results differ from the expected ones by more than rounding explains.
 
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,7 @@
 #include "ir/compare.h"
 #include "ir/jitter.h"
 #include "ir/literal.h"
+#include "ir/word.h"
 
 namespace meshloom {
 
@@ -50,7 +53,8 @@ class Expectation {
 
  private:
   Verdict Compare(absl::Span<const Literal> actual) const;
-  Tolerance ToleranceOf(size_t result) const;
+  std::vector<double> AllowancesFor(size_t result, const Literal& actual) const;
+  Tolerance ToleranceOf(ElementType type, absl::Span<const double> allowances) const;
   absl::Status TakeSample();
 
   std::vector<std::optional<Literal>> expected_;
@@ -59,6 +63,9 @@ class Expectation {
   Jitter jitter_;                                // Its seed counts the samples.
   std::optional<std::vector<Literal>> centre_;   // The reference's results without jitter.
   std::vector<std::vector<double>> allowances_;  // By result and element.
+  // By result: the elements that rounding can tip to another integer, or to or from NaN or
+  // infinity, and the values that they have had. No interval describes those.
+  std::vector<std::map<int64_t, std::set<Word>>> outcomes_;
 };
 
 }  // namespace meshloom

@@ -44,15 +44,12 @@ class FileArrays {
   // Arrays that have no name stay out of the places in `reserved`.
   absl::Status Read(absl::Span<const std::string> files, DimSpan reserved = {}) {
     for (const std::string& file : files) MESHLOOM_TRY(ReadOne(file));
-    if (by_position_ > 0 && by_position_ < specs_.size() && names_.HasGaps()) {
-      return BadInput("an array that is given by position could be any of ",
-                      names_.List(Sequence(0, specs_.size())), kDroppedArguments);
-    }
     Dims free = Complement(specs_.size(), reserved);
     std::erase_if(free, [&](int64_t i) { return arrays_[i].has_value(); });
     return PlaceUnnamed(std::move(free));
   }
 
+  size_t by_position() const { return by_position_; }
   const ArrayNames& names() const { return names_; }
   std::vector<std::optional<Literal>>& arrays() { return arrays_; }
 
@@ -118,6 +115,7 @@ class FileArrays {
                       "'");
     }
     MESHLOOM_ASSIGN(const int64_t index, names_.Get(name));
+    by_position_ += names_.IsPosition(name) ? 1 : 0;
     return Place(index, path, tensors[0].value);
   }
 
@@ -214,9 +212,18 @@ absl::StatusOr<std::vector<Literal>> GatherArguments(absl::Span<const ArraySpec>
   MESHLOOM_ASSIGN(const std::vector<const Fill*> fills,
                   MatchFills(sources.fills, files.names(), arguments.size()));
   Dims filled_by_name = Sequence(0, arguments.size());
-  std::erase_if(filled_by_name,
-                [&](int64_t i) { return fills[i] == nullptr || Wildcards(*fills[i]) > 0; });
+  std::erase_if(filled_by_name, [&](int64_t i) {
+    return fills[i] == nullptr || Wildcards(*fills[i]) == fills[i]->pattern.size();
+  });
   MESHLOOM_TRY(files.Read(sources.files, filled_by_name));
+  const size_t by_position =
+      files.by_position() + std::ranges::count_if(sources.fills, [&](const Fill& fill) {
+        return files.names().IsPosition(fill.pattern);
+      });
+  if (by_position > 0 && by_position < arguments.size() && files.names().HasGaps()) {
+    return BadInput("an array that is given by position could be any of ",
+                    files.names().List(Sequence(0, arguments.size())), kDroppedArguments);
+  }
   if (!sources.files.empty() || !sources.fills.empty()) {
     MESHLOOM_TRY(CheckConstantsGiven(files, fills, arguments));
   }

@@ -55,6 +55,7 @@ ArrayComparison CompareArrays(const Literal& actual, const Literal& expected,
       continue;
     }
     if (actual.GetBits(i) == expected.GetBits(i)) continue;
+    if (!tolerance.by_element.empty() && std::isinf(tolerance.by_element[i])) continue;
     if (std::isfinite(wanted) && Distance(actual, expected, i) <= allowance(i)) continue;
     if (wrong++ == 0) first = i;
   }

@@ -11,7 +11,8 @@
 namespace meshloom {
 
 // Element i passes if |actual - expected| <= absolute + relative * |expected| + by_element[i].
-// Equal values pass, NaN equals NaN, and an infinity equals only itself.
+// Equal values pass, NaN equals NaN, and an infinity equals only itself. Anything passes where
+// by_element[i] is infinite.
 struct Tolerance {
   double relative = 0;
   double absolute = 0;

@@ -206,6 +206,15 @@ absl::Status UnknownCommand(const std::string& word) {
                   "; start with one of: ", absl::StrJoin(names, ", "));
 }
 
+// The word after a bare --json is the module, unless `spare` leaves one of the two to be its file.
+bool TakeJsonFile(const std::vector<std::string>& words, std::string spare, Flags& flags) {
+  const auto flag = std::ranges::find(words, "--json");
+  if (flags.json != "-" || words.end() - flag < 2 || spare.starts_with('-')) return false;
+  if (flag[1] == flags.module) std::swap(flags.module, spare);
+  if (flag[1] == spare) flags.json = spare;
+  return flags.json != "-";
+}
+
 absl::Status UnknownWord(const CLI::App& command, const std::string& word) {
   if (!word.starts_with('-') || word == "-") {
     return BadInput("unexpected argument '", word, "'; `meshloom ", command.get_name(),
@@ -259,7 +268,8 @@ absl::StatusOr<Flags> ParseFlags(int argc, const char* const* argv) {
   if (flags.command == Command::kNone) return BadInput("no command was given\n\n", app.help());
   const CLI::App& command = *app.get_subcommands().front();
   for (const std::string& word : command.remaining()) {
-    if (word != "--") return UnknownWord(command, word);
+    if (word != "--" && !TakeJsonFile({argv, argv + argc}, word, flags))
+      return UnknownWord(command, word);
   }
   if (flags.module.empty() && !flags.list_passes && flags.command != Command::kCalibrate) {
     return BadInput("`meshloom ", command.get_name(),

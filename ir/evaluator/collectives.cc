@@ -115,7 +115,7 @@ absl::StatusOr<PerDevice> EvaluateCollective(const Instruction& op,
   std::optional<ScalarFunction> combiner;
   if (!op.called.empty()) {
     MESHLOOM_ASSIGN(combiner, ScalarFunction::Compile(*op.called[0], RoundingIn(op, 0),
-                                                      Noise::OfPartials(op, jitter)));
+                                                      Noise::OfPartials(op, {}, jitter)));
   }
   const DeviceGroups groups = GroupsInDeviceIds(op);
 

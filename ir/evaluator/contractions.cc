@@ -60,7 +60,7 @@ class MatrixProduct {
       : shape_(op.shape),
         precision_(dot.precision),
         k_(Product(Pick(lhs.shape().dims(), dot.lhs_contracting))),
-        noise_(Noise::OfProducts(op, k_, jitter)) {
+        noise_(Noise::OfProducts(op, lhs, rhs, k_, jitter)) {
     const Shape& left = lhs.shape();
     const Shape& right = rhs.shape();
     const Dims lhs_free = Complement(left.rank(), Concat(dot.lhs_batch, dot.lhs_contracting));
@@ -153,7 +153,7 @@ Literal Convolution(const Instruction& op, const Literal& input, const Literal& 
   const auto& [in, weights, out] = attrs.labels;
   const int64_t terms =
       Product(Pick(kernel.shape().dims(), Concat({weights[1]}, Spatial(weights))));
-  const Noise noise = Noise::OfProducts(op, terms, jitter);
+  const Noise noise = Noise::OfProducts(op, input, kernel, terms, jitter);
   const Words image =
       Arranged(input, Concat({in[0]}, Spatial(in), {in[1]}), op.type(), attrs.precision, noise);
   const Words filter = Arranged(kernel, Concat(Spatial(weights), {weights[1], weights[0]}),

@@ -1,5 +1,6 @@
 #include "ir/evaluator/interpreter.h"
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "ir/evaluator/routine.h"
 #include "ir/evaluator/stepping.h"
 #include "ir/op_table.h"
+#include "ir/queries.h"
 
 namespace meshloom::evaluator {
 namespace {
@@ -106,8 +108,10 @@ struct Call {
 // An op that calls array computations, in progress. Devices may take different paths through it.
 class ControlFlow {
  public:
-  ControlFlow(const Instruction& op, std::vector<PerDevice> operands, Dims devices)
+  ControlFlow(const Instruction& op, std::vector<PerDevice> operands, Dims devices,
+              const std::optional<Jitter>& jitter)
       : op_(op),
+        jitter_(jitter && op.is(kWhile) && !AsCountedLoop(op) ? &*jitter : nullptr),
         operands_(std::move(operands)),
         devices_(std::move(devices)),
         result_(op.parent().parent().device_count()) {}
@@ -136,11 +140,18 @@ class ControlFlow {
     }
     std::erase_if(devices_,
                   [&](int64_t device) { return returned[device]->array.GetBits(0) == 0; });
-    if (devices_.empty()) return std::nullopt;
+    if (devices_.empty() || !AllowsTrip(calls_ / 2)) return std::nullopt;
     // The body is left as the only holder of the state.
     PerDevice state(result_.size());
     for (int64_t device : devices_) state[device] = std::move(result_[device]);
     return Call{op_.called[1], {std::move(state)}, devices_};
+  }
+
+  bool AllowsTrip(int64_t trip) const {
+    if (jitter_ == nullptr) return true;
+    int64_t& longest = *jitter_->longest_loop;
+    if (jitter_->seed == 0) longest = std::max(longest, trip);
+    return trip <= 2 * longest + 8;
   }
 
   std::optional<Call> NextStep(const PerDevice& returned) {
@@ -190,6 +201,7 @@ class ControlFlow {
   }
 
   const Instruction& op_;
+  const Jitter* jitter_;  // Only for a loop that is not counted.
   std::vector<PerDevice> operands_;
   Dims devices_;
   PerDevice result_;
@@ -226,7 +238,7 @@ class Frame {
         values_[op.id()] = *std::move(value);
         continue;
       }
-      if (!control_) control_.emplace(op, TakeOperands(op), devices_);
+      if (!control_) control_.emplace(op, TakeOperands(op), devices_, jitter);
       if (std::optional<Call> call = control_->Next(std::exchange(returned, {}))) return call;
       values_[op.id()] = control_->TakeResult();
       control_.reset();

@@ -16,6 +16,16 @@ namespace {
 
 double Epsilon(ElementType type) { return std::ldexp(1, -FormatOf(type).mantissa_bits); }
 
+bool IsNoisy(const std::optional<Jitter>& jitter) { return jitter && jitter->seed != 0; }
+
+double LargestIn(const Literal& array) {
+  double largest = 0;
+  for (int64_t i = 0, n = array.shape().element_count(); i < n; ++i) {
+    largest = std::max(largest, std::abs(array.GetDouble(i)));
+  }
+  return largest;
+}
+
 // Of the arithmetic inside a kernel.
 double WideAmplitude(ElementType type) { return 8 * Epsilon(ComputeType(type)); }
 
@@ -58,40 +68,50 @@ double PartsOfASum(const Instruction& op) { return op.parent().parent().device_c
 
 Noise Noise::OfElementwise(const Instruction& op, const std::optional<Jitter>& jitter) {
   const ElementType type = op.type();
-  if (!jitter || !IsFloat(type)) return {};
+  if (!IsNoisy(jitter) || !IsFloat(type)) return {};
   const bool rounds_freely = jitter->any_compiler && !IsFloat8(type);
   if (!rounds_freely && !IsMathFunction(op)) return {};
   Noise noise(*jitter, std::max(WideAmplitude(type), rounds_freely ? Epsilon(type) : 0));
+  // A division may become a product with a rounded reciprocal.
+  if (IsMathFunction(op) || op.is(Opcode::kDivide)) return noise;
   // Every double is exact in f64, so there a short one is taken to be.
-  if (!IsMathFunction(op)) noise.exact_in_ = type == ElementType::kF64 ? ElementType::kF32 : type;
+  noise.exact_in_ = type == ElementType::kF64 ? ElementType::kF32 : type;
   return noise;
 }
 
-Noise Noise::OfPartials(const Instruction& op, const std::optional<Jitter>& jitter) {
+Noise Noise::OfPartials(const Instruction& op, ArraySpan terms,
+                        const std::optional<Jitter>& jitter) {
   const std::optional<ElementType> type = CoarsestResult(op);
-  if (!jitter || !type) return {};
+  if (!IsNoisy(jitter) || !type) return {};
   Noise noise(*jitter, WideAmplitude(*type));
   noise.exact_below_ = 1 / Epsilon(ComputeType(*type));
+  // In another order, the partial sums of whole numbers may be past what is exact.
+  for (const Literal& array : terms) {
+    if (IsFloat(array.shape().type()) && LargestIn(array) * StepsPerResult(op) > noise.exact_below_)
+      noise.exact_below_ = 0;
+  }
   // Of the narrow sums that we split ourselves, only those in bf16 travel in their own type.
   const bool travels = Has(op, kCollective) || (*type == ElementType::kBF16 && PartsOfASum(op) > 1);
   if (IsNarrowFloat(*type) && (jitter->any_compiler || travels)) {
     // Those few roundings are spread over all the steps.
     const double share = std::min(1.0, 2 * PartsOfASum(op) / StepsPerResult(op));
     noise.amplitude_ += Epsilon(*type) * std::sqrt(share);
-    noise.exact_below_ = 1 / Epsilon(*type);
+    noise.exact_below_ = std::min(noise.exact_below_, 1 / Epsilon(*type));
   }
   return noise;
 }
 
-Noise Noise::OfProducts(const Instruction& op, int64_t terms, const std::optional<Jitter>& jitter) {
-  if (!jitter || !IsFloat(op.type())) return {};
+Noise Noise::OfProducts(const Instruction& op, const Literal& lhs, const Literal& rhs,
+                        int64_t terms, const std::optional<Jitter>& jitter) {
+  if (!IsNoisy(jitter) || !IsFloat(op.type())) return {};
   const DotPrecision& precision = *PrecisionOf(op);
   // Partial sums are larger than their terms, and so are their roundings.
   Noise noise(*jitter, WideAmplitude(op.type()) * std::sqrt(1 + terms / 4.0));
-  noise.exact_below_ = 1 / Epsilon(ComputeType(op.type()));
+  const double exact = 1 / Epsilon(ComputeType(op.type()));
+  noise.exact_below_ = LargestIn(lhs) * LargestIn(rhs) * terms <= exact ? exact : 0;
   if (op.operand(0)->type() == ElementType::kF32 && precision.AllowsTf32(jitter->allow_tf32)) {
     noise.amplitude_ += std::ldexp(2, -kTf32MantissaBits);
-    noise.exact_below_ = std::ldexp(1, kTf32MantissaBits);
+    noise.exact_below_ = std::min(noise.exact_below_, std::ldexp(1, kTf32MantissaBits));
   }
   // Even on one device, an epilogue may see the sum before it is rounded.
   const ElementType sum =

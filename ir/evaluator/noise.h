@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ir/evaluator/arrays.h"
 #include "ir/graph.h"
 #include "ir/jitter.h"
 #include "ir/word.h"
@@ -15,11 +16,12 @@ class Noise {
   Noise() = default;
   // For the result of an elementwise op.
   static Noise OfElementwise(const Instruction& op, const std::optional<Jitter>& jitter);
-  // For each partial result that the combiner of `op` makes.
-  static Noise OfPartials(const Instruction& op, const std::optional<Jitter>& jitter);
-  // For the factors and the sums of a contraction with `terms` products in each sum.
-  static Noise OfProducts(const Instruction& op, int64_t terms,
+  // For each partial result that the combiner of `op` makes. `terms` may be left out.
+  static Noise OfPartials(const Instruction& op, ArraySpan terms,
                           const std::optional<Jitter>& jitter);
+  // For the factors and the sums of a contraction with `terms` products in each sum.
+  static Noise OfProducts(const Instruction& op, const Literal& lhs, const Literal& rhs,
+                          int64_t terms, const std::optional<Jitter>& jitter);
 
   Word operator()(Word value) const { return amplitude_ == 0 ? value : Perturbed(value); }
 

@@ -72,9 +72,10 @@ absl::StatusOr<Arrays> EvaluateOp(const Instruction& op, Arrays operands,
                                   const std::optional<Jitter>& jitter) {
   std::vector<ScalarFunction> called;
   for (size_t i = 0; i < op.called.size(); ++i) {
-    MESHLOOM_ASSIGN(
-        ScalarFunction function,
-        ScalarFunction::Compile(*op.called[i], RoundingIn(op, i), Noise::OfPartials(op, jitter)));
+    MESHLOOM_ASSIGN(ScalarFunction function,
+                    ScalarFunction::Compile(
+                        *op.called[i], RoundingIn(op, i),
+                        Noise::OfPartials(op, op.is(kScatter) ? ArraySpan() : operands, jitter)));
     called.push_back(std::move(function));
   }
   // clang-format off

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core
-from ._reductions import ACCUMULATING, accumulate
+from ._reductions import ACCUMULATING, accumulate, keeping_sums_wide
 
 _DLPACK_CPU = (1, 0)
 
@@ -87,12 +87,15 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         """Whether it was donated to a run."""
         return self._shards.donated
 
+    def _read(self) -> NDArray[Any]:
+        return keeping_sums_wide(np.asarray(self))
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"meshloom.Array has no attribute '{name}'")
         if name in ACCUMULATING:
             return functools.partial(accumulate, getattr(np, name), np.asarray(self))
-        return getattr(np.asarray(self), name)
+        return getattr(self._read(), name)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, options: Any
@@ -111,7 +114,7 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         # It never changes, so `x += 1` makes a new array, as in JAX.
         if any(isinstance(out, Array) for out in options.get("out", ())):
             del options["out"]
-        arrays = [np.asarray(x) if isinstance(x, Array) else x for x in inputs]
+        arrays = [x._read() if isinstance(x, Array) else x for x in inputs]
         if ufunc in (np.add, np.multiply) and method in ACCUMULATING:
             return accumulate(getattr(ufunc, method), *arrays, **options)
         # Another library's operand, such as a JAX tracer, may not convert: let that library work.
@@ -136,10 +139,10 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(np.asarray(self))
+        return iter(self._read())
 
     def __getitem__(self, index: Any) -> Any:
-        return np.asarray(self)[index]
+        return self._read()[index]
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Unpack, cast, overload
 
 from . import _core
+from ._locks import Lock
 from ._program import Options, Program, compile, settings_of
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Jitted:
         self._make_tracer = functools.partial(_import_tracer(), function, options)
         self._tracer = self._make_tracer()
         self._cache: OrderedDict[Hashable, Specialization] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._tracer.flatten(args, kwargs)

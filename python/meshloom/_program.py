@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._array import Array, from_host_array, to_host_array
+from ._locks import Lock
 
 Path = str | os.PathLike[str]
 
@@ -94,7 +95,8 @@ class Program:
         self._compiled = compiled
         self._settings = settings
         self._executable = executable
-        self._lock = threading.Lock()
+        self._lock = Lock()
+        self._turn = Lock()  # So that Ctrl-C cancels no other thread's run.
         self.arguments: tuple[_core.ArrayInfo, ...] = tuple(compiled.arguments)
         self.results: tuple[_core.ArrayInfo, ...] = tuple(compiled.results)
         self.device_count: int = compiled.device_count
@@ -110,7 +112,8 @@ class Program:
             (value if isinstance(value, Array) else self.place(i, value))._shards
             for i, value in enumerate(self._in_order(args, named))
         ]
-        results = self._loaded().run(arguments, _ctrl_c_raises_here())
+        with self._turn:
+            results = self._loaded().run(arguments, _ctrl_c_raises_here())
         return [Array(shards, info) for shards, info in zip(results, self.results, strict=True)]
 
     def place(self, argument: int | str, value: object) -> Array:

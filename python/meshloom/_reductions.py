@@ -32,9 +32,30 @@ def accumulate(
     function: Callable[..., Any], array: NDArray[Any], *args: Any, **options: Any
 ) -> Any:
     """Calls one of NumPy's `ACCUMULATING` functions in 64 bits, and rounds once."""
-    wide = array if array.dtype.kind in "biu" else array.astype(np.float64)
-    # These arguments choose the result's form themselves.
-    if len(args) > 1 or options.get("out") is not None or options.get("returned"):
-        return function(wide, *args, **options)
-    dtype = options.pop("dtype", None) or _result_type(function.__name__, array.dtype)
-    return np.asarray(function(wide, *args, **options)).astype(dtype)[()]
+    name = function.__name__
+    if len(args) == 2 and name not in ("average", "trace"):
+        options["dtype"], args = args[1], args[:1]
+    array = np.asarray(array)
+    dtype = np.dtype(options.pop("dtype", None) or _result_type(name, array.dtype))
+    wide = array.astype(dtype if dtype.kind in "biu" else np.float64)
+    result = function(wide, *args, **options)
+    if options.get("out") is not None or isinstance(result, tuple):
+        return result
+    return keeping_sums_wide(np.asarray(result).astype(dtype))[()]
+
+
+class NarrowArray(np.ndarray[Any, Any]):
+    """What indexing and arithmetic make of an `Array` of narrow floats. Its sums are wide too."""
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: accumulate(getattr(np, name), self, *args, **options)
+
+
+for _name in ACCUMULATING & set(dir(np.ndarray)):
+    setattr(NarrowArray, _name, _method(_name))
+
+
+def keeping_sums_wide(array: NDArray[Any]) -> NDArray[Any]:
+    is_narrow = array.dtype.kind not in "biu" and array.dtype.itemsize < 4
+    return array.view(NarrowArray) if is_narrow else array

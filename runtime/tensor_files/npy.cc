@@ -76,9 +76,8 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dictionary) {
   }
   if (absl::EndsWith(code, "V1")) {
     return BadInput(
-        "NumPy did not record which one-byte type this is; save it as safetensors, or name the "
-        "type "
-        "with x.view([(x.dtype.name, 'V1')])");
+        "NumPy did not record which one-byte type this is; save it as safetensors, or name "
+        "the type with x.view([(x.dtype.name, 'V1')])");
   }
   const auto* type =
       std::find(std::begin(kTypeCodes), std::end(kTypeCodes), absl::ClippedSubstr(code, 1));

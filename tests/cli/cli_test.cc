@@ -157,6 +157,7 @@ TEST_F(Cli, NamesOutrankPositionsAndFillsOutrankUnnamedFiles) {
   EXPECT_EQ(Result("m.hlo --fill=arg2=1 --fill=arg1=5"), 4);
   EXPECT_EQ(Result("m.hlo --inputs=named.npz"), 7);
   EXPECT_EQ(Result("m.hlo --inputs=seven.npy --fill=arg1=10"), 3);
+  EXPECT_EQ(Result("m.hlo --inputs=seven.npy '--fill=arg1*=10'"), 3);
   EXPECT_THAT(Meshloom("run m.hlo --fill=arg1=1"), HasSubstr("random values for arg1 (arg2.1)\n"));
 }
 
@@ -164,8 +165,8 @@ TEST_F(Cli, AmbiguousArgumentsAreRefusedWithTheCandidates) {
   scratch_.Write("m.hlo", kDifference);
   scratch_.Write("twins.hlo",
                  absl::StrReplaceAll(kDifference, {{"arg1.1", "x.1"}, {"arg2.1", "x.2"}}));
-  scratch_.Write("gap.hlo", absl::StrReplaceAll(
-                                kDifference, {{"arg1.1", "args_1_.1"}, {"arg2.1", "args_2_.1"}}));
+  scratch_.Write("gap.hlo",
+                 absl::StrReplaceAll(kDifference, {{"arg1.1", "xs_1_.1"}, {"arg2.1", "xs_2_.1"}}));
   scratch_.Write("hoisted.hlo",
                  absl::StrReplaceAll(kDifference, {{"arg1.1", "Arg_0.1"}, {"arg2.1", "a.1"}}));
   Save("seven.npy", {{"", Weights(7)}});
@@ -175,7 +176,8 @@ TEST_F(Cli, AmbiguousArgumentsAreRefusedWithTheCandidates) {
       {"m.hlo --inputs=seven.npy --inputs=seven.npy --fill=arg1=1",
        "which are arg1 (arg2.1). JAX drops"},
       {"twins.hlo --fill=x=1", "could be any of arg0 (x.1), arg1 (x.2)"},
-      {"gap.hlo --inputs=second.npz '--fill=*=1'", "arg0 (args_1_.1), arg1 (args_2_.1). JAX drops"},
+      {"gap.hlo --inputs=second.npz '--fill=*=1'", "arg0 (xs_1_.1), arg1 (xs_2_.1). JAX drops"},
+      {"gap.hlo --fill=arg1=1", "JAX drops"},
       {"hoisted.hlo --fill=a=zeros", "jax_embedded_constants_max_bytes"},
   };
   for (const auto& [words, message] : refusals) {
@@ -218,6 +220,9 @@ TEST_F(Cli, NoOutputReplacesAFileOfTheSameCommand) {
   EXPECT_EQ(Contents(scratch_ / "in.npz"), inputs);
   EXPECT_FALSE(std::filesystem::exists(scratch_ / "new"));
   EXPECT_THAT(Meshloom("explain --json=report.json mlp.hlo"), HasSubstr("Predicted step time"));
+  Meshloom("explain --json first.json mlp.hlo");
+  Meshloom("explain mlp.hlo --json second.json");
+  EXPECT_EQ(Json("first.json"), Json("second.json"));
   EXPECT_EQ(Json("report.json"), nlohmann::json::parse(Meshloom("explain --json mlp.hlo")));
 }
 

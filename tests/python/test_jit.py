@@ -246,6 +246,14 @@ def test_reductions_give_what_jax_gives(name, dtype):
     assert np.concatenate([ours, ours]).shape == (2000, 3)
 
 
+def test_sums_stay_wide_after_indexing_and_arithmetic():
+    y = meshloom.device_put(np.ones(1000, jnp.bfloat16))
+    assert (y * y).sum() == y[:].sum() == np.sum(y.T) == y.sum(0, None) == 1000
+    assert y.reshape(10, 100).mean() == 1
+    assert y.sum(0, None).dtype == jnp.bfloat16
+    assert (y / 2).sum(dtype="i4") == 0
+
+
 def test_clearing_the_cache_or_changing_a_setting_retraces():
     scale = 2
     f = meshloom.jit(lambda x: x * scale + x[0])
