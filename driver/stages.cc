@@ -85,6 +85,7 @@ Passes PartitionStage() {
   return {
       {"propagate-shardings", PropagateShardings},
       {"partition", Partition},
+      {"narrow-whole-dots", NarrowWholeDots},
       // After partitioning, so that each device sorts only its own rows.
       {"flatten-ragged-dots", FlattenRaggedDots},
   };

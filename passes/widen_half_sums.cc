@@ -37,6 +37,12 @@ Computation* WideCombiner(const Computation& combiner, const Builder& outer) {
   return &b.computation();
 }
 
+bool MayOverflowInParts(const Instruction& op, ElementType type) {
+  const Module& module = op.parent().parent();
+  return !module.partitioned && module.device_count() > 1 && IsNarrowFloat(type) &&
+         type != ElementType::kBF16;
+}
+
 // Whether a part of the sum would otherwise be stored in a narrow type, to its harm.
 bool NeedsWidening(const Instruction& op) {
   const Computation& combiner = *op.called[0];
@@ -51,9 +57,7 @@ bool NeedsWidening(const Instruction& op) {
   const bool runs = op.is(Opcode::kReduceWindow) ||
                     (op.is(Opcode::kCumulative) && op.operands().size() > op.shape.leaf_count());
   if (runs && !IsIdentityFor(combiner, *op.operands().back())) return true;
-  const Module& module = op.parent().parent();
-  return !module.partitioned && module.device_count() > 1 &&
-         (*rounds)->type() != ElementType::kBF16;
+  return MayOverflowInParts(op, (*rounds)->type());
 }
 
 bool WidenSum(Builder& b, Instruction& op) {
@@ -70,16 +74,53 @@ bool WidenSum(Builder& b, Instruction& op) {
   return true;
 }
 
+// Tells our convert from one in the program, which no epilogue may see past.
+constexpr char kWidenedAttribute[] = "meshloom_widened";
+
+bool WidenContraction(Builder& b, Instruction& dot) {
+  if (!MayOverflowInParts(dot, dot.type())) return false;
+  Instruction* wide = b.computation().AddClone(dot, dot.operands());
+  wide->shape = dot.shape.WithType(ElementType::kF32);
+  wide->frontend_attributes.emplace_back(kWidenedAttribute, "true");
+  dot.ReplaceWith(b.Convert(wide, dot.type()));
+  return true;
+}
+
+bool NarrowContraction(Builder& b, Instruction& dot) {
+  const auto is_mark = [](const auto& attribute) { return attribute.first == kWidenedAttribute; };
+  if (std::erase_if(dot.frontend_attributes, is_mark) == 0) return false;
+  if (dot.users().size() != 1 || !dot.users()[0]->is(Opcode::kConvert)) return true;
+  Instruction& convert = *dot.users()[0];
+  Instruction* narrow = b.computation().AddClone(dot, dot.operands());
+  narrow->shape = convert.shape;
+  convert.ReplaceWith(narrow);
+  return true;
+}
+
+absl::StatusOr<bool> RewriteAll(Module& module, std::initializer_list<Opcode> opcodes,
+                                RewriteFunction rewrite) {
+  bool changed = false;
+  for (const Opcode opcode : opcodes) {
+    MESHLOOM_ASSIGN(const bool rewrote, RewriteEach(module, opcode, rewrite));
+    changed |= rewrote;
+  }
+  return changed;
+}
+
 }  // namespace
 
 absl::StatusOr<bool> WidenHalfSums(Module& module, PassContext& /*context*/) {
-  bool changed = false;
-  for (const Opcode opcode :
-       {Opcode::kCumulative, Opcode::kReduce, Opcode::kReduceWindow, Opcode::kScatter}) {
-    MESHLOOM_ASSIGN(const bool widened, RewriteEach(module, opcode, WidenSum));
-    changed |= widened;
-  }
-  return changed;
+  MESHLOOM_ASSIGN(const bool sums, RewriteAll(module,
+                                              {Opcode::kCumulative, Opcode::kReduce,
+                                               Opcode::kReduceWindow, Opcode::kScatter},
+                                              WidenSum));
+  MESHLOOM_ASSIGN(const bool dots,
+                  RewriteAll(module, {Opcode::kDot, Opcode::kRaggedDot}, WidenContraction));
+  return sums || dots;
+}
+
+absl::StatusOr<bool> NarrowWholeDots(Module& module, PassContext& /*context*/) {
+  return RewriteAll(module, {Opcode::kDot, Opcode::kRaggedDot}, NarrowContraction);
 }
 
 }  // namespace meshloom

@@ -60,9 +60,11 @@ class Readers {
 
   static Instruction* Start(Builder& builder, const Region::Node& dot, const Ring& ring) {
     if (dot.cut) return builder.Uninitialized(PieceShape(dot.op->shape, *dot.cut, 1));
-    // A sum may round once for each device, as a reduce-scatter would, and no more often.
+    // A bf16 sum may round once for each device, as a reduce-scatter would, and no more often. In a
+    // type with less range, a part of it could overflow.
     ElementType type = dot.op->type();
-    if (IsFloat8(type) || (IsNarrowFloat(type) && ring.lanes() > 1)) type = ElementType::kF32;
+    if (IsNarrowFloat(type) && (type != ElementType::kBF16 || ring.lanes() > 1))
+      type = ElementType::kF32;
     // Unrolling folds this away.
     return builder.Fill(dot.op->shape.WithType(type), 0);
   }

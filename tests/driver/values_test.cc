@@ -79,6 +79,10 @@ TEST(Values, NarrowSumsAreWideInside) {
   ExpectResult(R"(x = f16[4] parameter(0), sharding={devices=[2]<=[2]}  zero = f16[] constant(0)
                   y = (f16[], f16[]) reduce(x, x, zero, zero), dimensions={0}, to_apply=sums_f16)",
                {60000, 60000, -60000, -59968}, {32});
+  ExpectResult(R"(x = f16[2,4] parameter(0), sharding={devices=[1,2]<=[2]}
+                  ones = f16[4,2] broadcast(f16[] constant(1)), dimensions={}
+                  y = f16[2,2] dot(x, ones), lhs_contracting_dims={1}, rhs_contracting_dims={0})",
+               {60000, 60000, -60000, -59968}, {32, 32, 32, 32});
   ExpectResult(R"(x = f16[2] parameter(0)  y = f16[2] reduce-window(x, f16[] constant(-60000)),
                       window={size=2 pad=1_0}, to_apply=sum_f16)",
                {40000}, {-20000, 20000});
