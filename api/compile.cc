@@ -71,18 +71,24 @@ absl::StatusOr<CompileJob> JobOf(const HloModule& module, const CompileSettings&
   return job;
 }
 
+std::vector<std::string> NoticesOf(const Remarks& remarks) {
+  std::vector<std::string> notices;
+  for (const Remark& remark : remarks) {
+    const bool warns = remark.kind == Remark::Kind::kWarning;
+    if (!warns && remark.kind != Remark::Kind::kNote) continue;
+    notices.push_back(
+        absl::StrCat(PlaceOf(remark), warns ? ": warning: " : ": note: ", remark.message));
+  }
+  return notices;
+}
+
 absl::StatusOr<CompiledProgram> Publish(Program program, double compile_seconds,
                                         std::vector<std::string> notices) {
   const Stopwatch stopwatch;
   const absl::Status code = CompileKernels(program);
   if (!code.ok() && !absl::IsUnavailable(code)) return code;
   if (!code.ok()) notices.push_back(absl::StrCat("the program has no cubins: ", code.message()));
-  for (const Remark& remark : program.remarks) {
-    const bool warns = remark.kind == Remark::Kind::kWarning;
-    if (!warns && remark.kind != Remark::Kind::kNote) continue;
-    notices.push_back(
-        absl::StrCat(PlaceOf(remark), warns ? ": warning: " : ": note: ", remark.message));
-  }
+  std::ranges::move(NoticesOf(program.remarks), std::back_inserter(notices));
   std::vector<ArrayInfo> arguments = Describe(program.host.signature.arguments);
   std::vector<ArrayInfo> results = Describe(program.host.signature.results);
   return Internals::Make<CompiledProgram>(std::move(program), compile_seconds + stopwatch.Seconds(),

@@ -181,6 +181,11 @@ bool Executable::usable() const {
   return state_->forks == ForkCount() && !state_->executor->failed();
 }
 
+std::vector<std::string> Executable::Fallbacks() const {
+  return usable() ? NoticesOf(WarningsOf(state_->executor->Fallbacks()))
+                  : std::vector<std::string>();
+}
+
 void Executable::Cancel() const {
   if (usable()) state_->executor->Fail(absl::CancelledError("the run was cancelled"));
 }

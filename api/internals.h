@@ -76,6 +76,7 @@ inline BackendKind KindOf(BackendChoice choice) {
   return static_cast<BackendKind>(choice);
 }
 
+std::vector<std::string> NoticesOf(const Remarks& remarks);
 ArrayInfo InfoOf(const ArraySpec& spec);
 absl::StatusOr<CompileJob> JobOf(const HloModule& module, const CompileSettings& settings);
 CallHandlers RegisteredCalls(BackendKind backend);

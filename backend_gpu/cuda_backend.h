@@ -19,6 +19,9 @@ struct GpuInfo {
   int processors = 0;
   int64_t memory_bytes = 0;
   int count = 0;  // GPUs in the machine.
+  double clock_hertz = 0;
+  double memory_bytes_per_second = 0;
+  bool only_pcie = false;  // There is a second GPU, and no NVLink to it.
 };
 
 // Describes this machine's first GPU, or says why CUDA is unusable.

@@ -23,16 +23,35 @@ bool ContainsCollective(const Step& step) {
   return found;
 }
 
-// Plays one block, which runs `runs` times in all, from `start` on.
+struct Playback {
+  const HostProgram& program;
+  const Target& target;
+  bool serial = false;
+  Timeline timeline = {.steps = std::vector<PredictedStep>(program.step_count)};
+  absl::flat_hash_set<const Block*> cheaper_branches;
+};
+
+// Plays one run of a block, from `start` on.
 class Player {
  public:
-  Player(const Block& block, double start, double runs, const HostProgram& program,
-         const Target& target, Timeline& timeline)
-      : program_(program), target_(target), timeline_(timeline), runs_(runs), now_(start) {
+  Player(const Block& block, double start, Playback& playback)
+      : playback_(playback), timeline_(playback.timeline), now_(start) {
     for (const Step& step : block) {
-      lanes_[static_cast<int>(step.stream)].queue.push_back(&step);
+      if (playback.serial && std::holds_alternative<Wait>(step.action)) continue;
+      (playback.serial ? compute_ : lanes_[static_cast<int>(step.stream)]).queue.push_back(&step);
       if (const auto* record = std::get_if<Record>(&step.action)) unrecorded_.insert(record->event);
     }
+  }
+
+  // The host waits for both streams anyway, so a wait after the last work costs nothing more.
+  Player& EndingTheRun() {
+    const auto is_over = [](const Step* step) {
+      return std::holds_alternative<Wait>(step->action) ||
+             std::holds_alternative<Free>(step->action) ||
+             std::holds_alternative<Download>(step->action);
+    };
+    while (!compute_.queue.empty() && is_over(compute_.queue.back())) compute_.queue.pop_back();
+    return *this;
   }
 
   // Returns when the block ends.
@@ -68,16 +87,28 @@ class Player {
     if (const auto* record = std::get_if<Record>(&step.action)) unrecorded_.erase(record->event);
 
     lane.queue.pop_front();
-    lane.cost = StepCost(step, program_, target_);
-    for (const Block* block : BlocksOf(step)) {
-      const double runs = ExpectedRuns(step, *block), start = now_ + lane.cost.seconds;
-      const double end = Player(*block, start, runs_ * runs, program_, target_, timeline_).Play();
-      lane.cost.seconds += runs * (end - start);
-    }
+    lane.cost = StepCost(step, playback_.program, playback_.target);
+    lane.cost.seconds += PlayInside(step, now_ + lane.cost.seconds);
     timeline_.steps[step.id].start_seconds = timeline_.steps[step.id].end_seconds = now_;
     lane.seconds_left = lane.cost.seconds;
     if (lane.seconds_left > 0) lane.running = &step;
     return true;
+  }
+
+  // Returns how long the step's blocks take.
+  double PlayInside(const Step& step, double start) {
+    const std::vector<const Block*> blocks = BlocksOf(step);
+    if (!std::holds_alternative<Branch>(step.action)) {
+      double end = start;
+      for (const Block* block : blocks) end = Player(*block, end, playback_).Play();
+      return TripsOf(step) * (end - start);
+    }
+    std::vector<double> ends;
+    for (const Block* block : blocks) ends.push_back(Player(*block, start, playback_).Play());
+    const auto latest = std::ranges::max_element(ends);
+    playback_.cheaper_branches.insert(blocks.begin(), blocks.end());
+    playback_.cheaper_branches.erase(blocks[latest - ends.begin()]);
+    return *latest - start;
   }
 
   // Goes on until a step ends.
@@ -92,9 +123,10 @@ class Player {
     now_ += elapsed;
     if (link_.RunsA(Collective{})) {
       PredictedStep& step = timeline_.steps[link_.running->id];
-      step.link_seconds += runs_ * elapsed;
-      if (!computes || pace <= 0) step.exposed_seconds += runs_ * elapsed;
+      step.link_seconds += elapsed;
+      if (!computes || pace <= 0) step.exposed_seconds += elapsed;
     }
+    if (computes && pace > 0) timeline_.steps[compute_.running->id].compute_seconds += elapsed;
     Spend(compute_, elapsed * pace, elapsed == compute_ends);
     Spend(link_, elapsed, elapsed == link_ends);
   }
@@ -106,10 +138,8 @@ class Player {
     if (ends) lane.running = nullptr;
   }
 
-  const HostProgram& program_;
-  const Target& target_;
+  Playback& playback_;
   Timeline& timeline_;
-  const double runs_;
   double now_;
   std::array<Lane, kStreamCount> lanes_;
   Lane& compute_ = lanes_[static_cast<int>(Stream::kCompute)];
@@ -117,16 +147,44 @@ class Player {
   absl::flat_hash_set<int> unrecorded_;
 };
 
+// Turns the figures for one run of each step into those for `runs` of the block, and adds them up.
+void AddUp(const Block& block, double runs, Playback& playback) {
+  Timeline& timeline = playback.timeline;
+  for (const Step& step : block) {
+    PredictedStep& predicted = timeline.steps[step.id];
+    predicted.runs = runs;
+    timeline.communication_seconds += predicted.link_seconds *= runs;
+    timeline.exposed_seconds += predicted.exposed_seconds *= runs;
+    // The steps inside a loop or conditional account for its time.
+    const bool works = std::holds_alternative<Launch>(step.action) ||
+                       std::holds_alternative<Matmul>(step.action) ||
+                       std::holds_alternative<CustomCall>(step.action);
+    predicted.compute_seconds *= works ? runs : 0;
+    const Work work = works ? WorkOf(step, playback.program.kernels) : Work();
+    (work.multiplies_matrices ? timeline.matmul_seconds : timeline.kernel_seconds) +=
+        predicted.compute_seconds;
+    timeline.seconds_at_peak +=
+        runs * work.flops / PeakFlops(playback.target, work.operand_type, work.allow_tf32);
+    for (const Block* inner : BlocksOf(step)) {
+      AddUp(*inner, playback.cheaper_branches.contains(inner) ? 0 : runs * TripsOf(step), playback);
+    }
+  }
+}
+
+Timeline PlayProgram(Playback playback) {
+  playback.timeline.seconds = Player(playback.program.steps, 0, playback).EndingTheRun().Play();
+  AddUp(playback.program.steps, 1, playback);
+  return std::move(playback.timeline);
+}
+
 }  // namespace
 
 Timeline PredictTimeline(const HostProgram& program, const Target& target) {
-  Timeline timeline = {.steps = std::vector<PredictedStep>(program.step_count)};
-  timeline.seconds = Player(program.steps, 0, 1, program, target, timeline).Play();
-  for (const PredictedStep& step : timeline.steps) {
-    timeline.communication_seconds += step.link_seconds;
-    timeline.exposed_seconds += step.exposed_seconds;
-  }
-  return timeline;
+  return PlayProgram({program, target});
+}
+
+Timeline SerialTimeline(const HostProgram& program, const Target& target) {
+  return PlayProgram({program, target, /*serial=*/true});
 }
 
 }  // namespace meshloom

@@ -13,21 +13,37 @@ struct PredictedStep {
   // Of its first run, since the program began.
   double start_seconds = 0;
   double end_seconds = 0;
-  // Of a collective, summed over all of its runs.
+  double runs = 1;  // Zero in a branch that is not the dearest.
+  // The rest are summed over its runs. Of work, which transfers beside it slow down:
+  double compute_seconds = 0;
+  // Of a collective:
   double link_seconds = 0;
   double exposed_seconds = 0;
 };
 
 struct Timeline {
   double seconds = 0;
+  double matmul_seconds = 0;
+  double kernel_seconds = 0;
   double communication_seconds = 0;  // While the link is busy.
   double exposed_seconds = 0;        // While the link is busy and nothing computes.
+  double seconds_at_peak = 0;        // What the contractions would take at the target's peaks.
   std::vector<PredictedStep> steps;  // By step id.
+
+  // For the other stream, or for the host.
+  double waiting_seconds() const {
+    const double rest = seconds - matmul_seconds - kernel_seconds - exposed_seconds;
+    return rest > 1e-9 * seconds ? rest : 0;  // Less is the sums' rounding.
+  }
+  double peak_share() const { return seconds > 0 ? seconds_at_peak / seconds : 0; }
 };
 
 // Plays the two streams of one device against each other; all devices are taken to keep pace. A
-// loop's body counts once a trip, or once if the trips are unknown, and of a branch the first
-// block.
+// loop's body counts once a trip, or once if the trips are unknown, and of a conditional the branch
+// that takes longest.
 Timeline PredictTimeline(const HostProgram& program, const Target& target);
+
+// When steps would start and end if each waited for the one before.
+Timeline SerialTimeline(const HostProgram& program, const Target& target);
 
 }  // namespace meshloom

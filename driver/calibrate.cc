@@ -182,6 +182,7 @@ absl::StatusOr<Target> Calibrate(const Hardware& hardware, std::optional<int64_t
   MESHLOOM_ASSIGN(Target target,
                   Calibrator(hardware, load, report).Measure(count, CeilDiv(count, nodes)));
   target.name += " (calibrated)";
+  target.estimated = false;
   return target;
 }
 

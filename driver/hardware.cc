@@ -4,28 +4,11 @@
 
 #include "backend_cpu/cpu_backend.h"
 #include "backend_gpu/cuda_backend.h"
+#include "driver/gpu_target.h"
 #include "runtime/cluster/cluster.h"
 
 namespace meshloom {
 namespace {
-
-// The rates of the nearest built-in target, with what the driver says of this GPU.
-absl::StatusOr<Target> TargetOf(const GpuInfo& gpu) {
-  constexpr int64_t kLargestH100Bytes = 110'000'000'000;
-  constexpr int kFirstWithFloat8 = 89;
-  const char* nearest = "a100";
-  if (gpu.compute_capability >= 100) {
-    nearest = "b200";
-  } else if (gpu.compute_capability >= kFirstWithFloat8) {
-    nearest = gpu.memory_bytes > kLargestH100Bytes ? "h200" : "h100";
-  }
-  MESHLOOM_ASSIGN(Target target, LoadTarget(nearest));
-  target.name = gpu.name;
-  target.compute_capability = gpu.compute_capability;
-  target.processors = gpu.processors;
-  target.memory_bytes = gpu.memory_bytes;
-  return target;
-}
 
 absl::StatusOr<Hardware> OnHost(BackendKind backend, const std::optional<Target>& target,
                                 std::string reason) {

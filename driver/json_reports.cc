@@ -19,9 +19,10 @@ std::string Dump(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
-std::string WithTimes(Json json, const MeasuredTimes& times) {
-  json["compile_seconds"] = times.compile_seconds;
-  json["run_seconds"] = times.run_seconds;
+std::string WithMeasured(Json json, const Measured& measured) {
+  if (measured.library_fallbacks) json["library_fallbacks"] = *measured.library_fallbacks;
+  json["compile_seconds"] = measured.compile_seconds;
+  json["run_seconds"] = measured.run_seconds;
   return Dump(json, 2) + "\n";
 }
 
@@ -39,6 +40,7 @@ std::vector<Statistic> NamedStatistics(const Statistics& counts, const Timeline&
   return {{"devices", counts.devices},
           {"kernels", counts.kernels},
           {"matmuls", counts.matmuls},
+          {"flops", counts.flops},
           {"collectives", counts.collectives},
           {"windowed_loops", counts.windowed_loops},
           {"sent_bytes", counts.sent_bytes},
@@ -48,20 +50,24 @@ std::vector<Statistic> NamedStatistics(const Statistics& counts, const Timeline&
           {"memory_bytes", counts.memory_bytes()},
           {"predicted_seconds", predicted.seconds},
           {"predicted_communication_seconds", predicted.communication_seconds},
-          {"predicted_exposed_seconds", predicted.exposed_seconds}};
+          {"predicted_exposed_seconds", predicted.exposed_seconds},
+          {"predicted_matmul_seconds", predicted.matmul_seconds},
+          {"predicted_kernel_seconds", predicted.kernel_seconds},
+          {"predicted_waiting_seconds", predicted.waiting_seconds()},
+          {"predicted_peak_share", predicted.peak_share()}};
 }
 
-std::string StatisticsJson(const Program& program, const MeasuredTimes& times) {
+std::string StatisticsJson(const Program& program, const Measured& measured) {
   Json json = {{"format_version", kStatisticsVersion}};
   for (const Statistic& figure : NamedStatistics(
            CountStatistics(program.host), PredictTimeline(program.host, program.job.target))) {
     std::visit([&](auto value) { json[figure.first] = value; }, figure.second);
   }
-  return WithTimes(std::move(json), times);
+  return WithMeasured(std::move(json), measured);
 }
 
-std::string StatisticsJson(int64_t devices, const MeasuredTimes& times) {
-  return WithTimes({{"format_version", kStatisticsVersion}, {"devices", devices}}, times);
+std::string StatisticsJson(int64_t devices, const Measured& measured) {
+  return WithMeasured({{"format_version", kStatisticsVersion}, {"devices", devices}}, measured);
 }
 
 std::string TraceJson(const HostProgram& program, absl::Span<const DeviceTimings> timings) {

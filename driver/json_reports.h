@@ -15,18 +15,19 @@
 
 namespace meshloom {
 
-struct MeasuredTimes {
+struct Measured {
   double compile_seconds = 0;
   std::vector<double> run_seconds;
+  std::optional<int64_t> library_fallbacks;  // Of a run.
 };
 
 // The figures of --stats that need no run, by name.
 using Statistic = std::pair<const char*, std::variant<int64_t, double>>;
 std::vector<Statistic> NamedStatistics(const Statistics& counts, const Timeline& predicted);
 
-std::string StatisticsJson(const Program& program, const MeasuredTimes& times);
+std::string StatisticsJson(const Program& program, const Measured& measured);
 // For the reference evaluator, which has no host program to count.
-std::string StatisticsJson(int64_t devices, const MeasuredTimes& times);
+std::string StatisticsJson(int64_t devices, const Measured& measured);
 
 // The trace event format, which Perfetto reads: a process for each device, a thread for each
 // stream.

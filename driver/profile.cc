@@ -11,6 +11,7 @@
 #include "runtime/printer.h"
 #include "runtime/statistics.h"
 #include "runtime/steps.h"
+#include "target/cost_model.h"
 
 namespace meshloom {
 namespace {
@@ -23,26 +24,15 @@ struct Row {
   double calls = 0;
 };
 
-double PeakFlops(const Target& target, ElementType type, bool allow_tf32) {
-  double peak = target.f32_flops;
-  if (type == ElementType::kF64) peak = target.f64_flops;
-  if (type == ElementType::kF32 && allow_tf32) peak = target.tf32_flops;
-  if (IsNarrowFloat(type)) peak = IsFloat8(type) ? target.f8_flops : target.half_flops;
-  if (type == ElementType::kS8) peak = target.int8_flops;
-  return peak > 0 ? peak : target.f32_flops;
-}
-
 // The shortest time that the target's peak rates allow for one call.
-double FloorSeconds(const Program& program, const Step& step, const Work& work,
-                    int64_t sent_bytes) {
+double FloorSeconds(const Program& program, const Work& work, int64_t sent_bytes) {
   const Target& target = program.job.target;
   // A CPU target's rates are those of one core. Devices share the cores, but a step that is running
   // has at least one.
   const double cores = static_cast<double>(target.processors) / program.host.device_count;
   const double share = target.is_cuda() ? 1 : std::max(cores, 1.0);
   if (sent_bytes > 0) return sent_bytes / (share * target.intra_node.bytes_per_second);
-  const auto* matmul = std::get_if<Matmul>(&step.action);
-  const double peak = PeakFlops(target, work.operand_type, matmul != nullptr && matmul->allow_tf32);
+  const double peak = PeakFlops(target, work.operand_type, work.allow_tf32);
   return std::max(work.flops / peak, work.bytes / target.memory_bytes_per_second) / share;
 }
 
@@ -68,7 +58,7 @@ std::string RowText(const Program& program, const Row& row, double total_seconds
       100 * row.seconds / total_seconds, row.calls,
       work.flops > 0 ? absl::StrFormat("%.1f", work.flops * calls_per_second / 1e9) : "",
       bytes * calls_per_second / 1e9,
-      100 * FloorSeconds(program, step, work, sent_bytes) * calls_per_second,
+      100 * FloorSeconds(program, work, sent_bytes) * calls_per_second,
       StepTitle(step, program.host) + shapes, SourceOp(step));
 }
 

@@ -17,24 +17,24 @@
 namespace meshloom {
 namespace {
 
-absl::Status CheckMemory(Program& program) {
-  const Statistics counts = CountStatistics(program.host);
-  const std::string need = absl::StrCat(
+std::string MemoryNeeded(const Statistics& counts) {
+  return absl::StrCat(
       "each device needs ", counts.memory_bytes(), " bytes (", BytesText(counts.argument_bytes),
       " of arguments, ", BytesText(counts.result_bytes), " of results, ",
       BytesText(counts.temp_bytes + counts.constant_bytes), " of temporaries and constants)");
-  const CompileJob& job = program.job;
-  if (job.options.memory_limit && counts.memory_bytes() > *job.options.memory_limit) {
-    return BadInput(need, ", which is above the memory limit of ",
-                    BytesText(*job.options.memory_limit));
-  }
-  if (job.target.is_cuda() && counts.memory_bytes() > job.target.memory_bytes) {
-    program.remarks.push_back({.kind = Remark::Kind::kWarning,
-                               .pass = "memory",
-                               .message = absl::StrCat(need, ", but ", job.target.name, " has ",
-                                                       BytesText(job.target.memory_bytes))});
-  }
-  return absl::OkStatus();
+}
+
+void WarnIfTooLarge(Program& program) {
+  const Statistics counts = CountStatistics(program.host);
+  const int64_t allowed = MemoryAllowed(program);
+  if (counts.memory_bytes() <= allowed) return;
+  const std::string bound = allowed == program.job.options.memory_limit
+                                ? "the memory limit is "
+                                : absl::StrCat(program.job.target.name, " has ");
+  program.remarks.push_back(
+      {.kind = Remark::Kind::kWarning,
+       .pass = "memory",
+       .message = absl::StrCat(MemoryNeeded(counts), ", but ", bound, BytesText(allowed))});
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ absl::StatusOr<Graph> BuildGraph(const CompileJob& job, const Passes& passes,
   return graph;
 }
 
-absl::StatusOr<Program> Compile(CompileJob job, const PassHooks& hooks) {
+absl::StatusOr<Program> CompileWhetherItFits(CompileJob job, const PassHooks& hooks) {
   MESHLOOM_ASSIGN(PlannedGraph planned, BuildPlannedGraph(job, hooks));
   const Module& module = *planned.graph.module;
   Program program = {.job = std::move(job),
@@ -60,8 +60,30 @@ absl::StatusOr<Program> Compile(CompileJob job, const PassHooks& hooks) {
   }
   program.host = *std::move(planned.host);
   MESHLOOM_TRY(Verify(program.host, program.remarks));
-  MESHLOOM_TRY(CheckMemory(program));
+  WarnIfTooLarge(program);
   return program;
+}
+
+absl::StatusOr<Program> Compile(CompileJob job, const PassHooks& hooks) {
+  MESHLOOM_ASSIGN(Program program, CompileWhetherItFits(std::move(job), hooks));
+  MESHLOOM_TRY(CheckMemoryLimit(program));
+  return program;
+}
+
+absl::Status CheckMemoryLimit(const Program& program) {
+  const std::optional<int64_t> limit = program.job.options.memory_limit;
+  if (!limit) return absl::OkStatus();
+  const Statistics counts = CountStatistics(program.host);
+  if (counts.memory_bytes() <= *limit) return absl::OkStatus();
+  return BadInput(MemoryNeeded(counts), ", which is above the memory limit of ", BytesText(*limit));
+}
+
+int64_t MemoryAllowed(const Program& program) {
+  const Target& target = program.job.target;
+  const int64_t sharers =
+      target.is_cuda() ? 1 : std::min<int64_t>(program.host.device_count, target.devices_per_node);
+  return std::min(target.memory_bytes / sharers,
+                  program.job.options.memory_limit.value_or(INT64_MAX));
 }
 
 absl::Status CompileKernels(Program& program) {

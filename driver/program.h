@@ -37,6 +37,12 @@ absl::StatusOr<Graph> BuildGraph(const CompileJob& job, const Passes& passes,
 
 // Takes the job's source to a verified host program within the memory limit.
 absl::StatusOr<Program> Compile(CompileJob job, const PassHooks& hooks = {});
+// The same, but a program above the limit only gets a warning, so that it can be explained.
+absl::StatusOr<Program> CompileWhetherItFits(CompileJob job, const PassHooks& hooks = {});
+absl::Status CheckMemoryLimit(const Program& program);
+
+// What a device may use: its share of the target's memory, or the limit if that is less.
+int64_t MemoryAllowed(const Program& program);
 
 // Adds machine code, if the target needs some and the program has none yet. It is an Unavailable
 // error if this machine lacks the compiler.

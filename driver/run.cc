@@ -4,6 +4,8 @@
 #include <memory>
 #include <utility>
 
+#include <absl/container/flat_hash_set.h>
+
 #include "driver/stopwatch.h"
 #include "driver/units.h"
 #include "ir/evaluator.h"
@@ -213,6 +215,28 @@ double PeakBytes(const Computation& computation) {
 
 }  // namespace
 
+Remarks WarningsOf(absl::Span<const Fallback> fallbacks) {
+  Remarks warnings;
+  for (const Fallback& fallback : fallbacks) {
+    warnings.push_back({.kind = Remark::Kind::kWarning,
+                        .origin = fallback.step != nullptr ? fallback.step->origin : nullptr,
+                        .message = fallback.message});
+  }
+  return warnings;
+}
+
+int64_t CountLibraryFallbacks(const HostProgram& program, absl::Span<const Fallback> fallbacks) {
+  absl::flat_hash_set<const Step*> generated;
+  for (const Fallback& fallback : fallbacks) {
+    if (fallback.without_library) generated.insert(fallback.step);
+  }
+  int64_t count = 0;
+  ForEachCountedStep(program, [&](const CountedStep& counted) {
+    if (generated.contains(&counted.step)) count += std::min(counted.runs, INT64_MAX - count);
+  });
+  return count;
+}
+
 bool SameShards(const ArraySpec& a, const ArraySpec& b, int64_t device_count) {
   if (a.shape != b.shape) return false;
   if (a.sharding == b.sharding) return true;
@@ -252,6 +276,7 @@ absl::StatusOr<RunReport> Run(const Program& program, BackendKind backend_kind,
   DeviceStepper stepper(program, *executor, arguments, options);
   MESHLOOM_ASSIGN(RunReport report, Drive(stepper, program.host.signature, options));
   report.backend = backend->Description();
+  report.fallbacks = executor->Fallbacks();
   if (const Cluster* cluster = options.executor.load.cluster.get()) {
     absl::StrAppend(&report.backend, " in the first of ", cluster->size(), " processes");
   }

@@ -35,7 +35,12 @@ struct RunReport {
   int64_t watched_result = -1;
   std::vector<double> watched_values;  // After each step.
   std::vector<DeviceTimings> timings;  // Of the last step.
+  std::vector<Fallback> fallbacks;
 };
+
+Remarks WarningsOf(absl::Span<const Fallback> fallbacks);
+// The matmuls of one run that a generated kernel does in a library's place.
+int64_t CountLibraryFallbacks(const HostProgram& program, absl::Span<const Fallback> fallbacks);
 
 // Whether each device's shard of one can stand for its shard of the other.
 bool SameShards(const ArraySpec& a, const ArraySpec& b, int64_t device_count);

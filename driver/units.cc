@@ -32,6 +32,10 @@ std::string BytesText(double bytes) {
   return Scaled(bytes, {"B", "kB", "MB", "GB", "TB", "PB", "EB"});
 }
 
+std::string FlopsText(double flops) {
+  return Scaled(flops, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP", "EFLOP"});
+}
+
 std::string SecondsText(double seconds) { return Scaled(seconds * 1e6, {"us", "ms", "s"}); }
 
 std::string Counted(int64_t count, absl::string_view noun) {

@@ -11,6 +11,7 @@ namespace meshloom {
 
 std::string CountText(int64_t count);     // "88,080,384"
 std::string BytesText(double bytes);      // "88.1 MB"
+std::string FlopsText(double flops);      // "530 TFLOP"
 std::string SecondsText(double seconds);  // "1.25 ms"
 
 // "1 kernel", "2 kernels".

@@ -113,6 +113,8 @@ class Computation {
   // before their users. It is a snapshot, so the graph may be edited while walking it.
   Instructions PostOrder() const;
   int id_bound() const { return instructions_.size(); }
+  // Null if it has been removed.
+  Instruction* Find(int id) const { return instructions_[id].get(); }
 
   std::string name;
 

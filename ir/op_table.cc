@@ -40,6 +40,10 @@ struct Op : OpInfo {
     traits |= more;
     return *this;
   }
+  constexpr Op& Takes(int count) {
+    instructions = count;
+    return *this;
+  }
   constexpr Op& On(uint32_t operand_types) {
     types = operand_types;
     return *this;
@@ -71,8 +75,8 @@ constexpr Op Elementwise(Opcode opcode, const char* name, int arity, uint32_t ty
   return Op(opcode, name, arity, shape_rule).Is(kElementwise).On(types).Splits(ElementwiseFactors);
 }
 
-constexpr Op Transcendental(Opcode opcode, const char* name) {
-  return Elementwise(opcode, name, 1, kFloats).Is(kExpensive);
+constexpr Op Transcendental(Opcode opcode, const char* name, int instructions) {
+  return Elementwise(opcode, name, 1, kFloats).Is(kExpensive).Takes(instructions);
 }
 
 constexpr Op Movement(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
@@ -103,56 +107,56 @@ constexpr OpInfo kOps[] = {
     Op(kUninitialized, "uninitialized", 0, rules::DeclaredArray),
 
     Elementwise(kAbs, "abs", 1, kNumbers),
-    Transcendental(kAcos, "acos"),
-    Transcendental(kAcosh, "acosh"),
-    Transcendental(kAsin, "asin"),
-    Transcendental(kAsinh, "asinh"),
-    Transcendental(kAtan, "atan"),
-    Transcendental(kAtanh, "atanh"),
-    Transcendental(kCbrt, "cbrt"),
+    Transcendental(kAcos, "acos", 26),
+    Transcendental(kAcosh, "acosh", 44),
+    Transcendental(kAsin, "asin", 25),
+    Transcendental(kAsinh, "asinh", 43),
+    Transcendental(kAtan, "atan", 19),
+    Transcendental(kAtanh, "atanh", 40),
+    Transcendental(kCbrt, "cbrt", 16),
     Elementwise(kCeil, "ceil", 1, kFloats),
     Elementwise(kClz, "count-leading-zeros", 1, kIntegers),
     Elementwise(kConvert, "convert", 1, kArrays, rules::Convert),
     Elementwise(kCopy, "copy", 1, kAnything),
-    Transcendental(kCos, "cosine"),
-    Transcendental(kCosh, "cosh"),
-    Transcendental(kErf, "erf"),
-    Transcendental(kExp, "exponential"),
-    Transcendental(kExp2, "exp2"),
-    Transcendental(kExpm1, "exponential-minus-one"),
+    Transcendental(kCos, "cosine", 30),
+    Transcendental(kCosh, "cosh", 16),
+    Transcendental(kErf, "erf", 28),
+    Transcendental(kExp, "exponential", 10),
+    Transcendental(kExp2, "exp2", 4),
+    Transcendental(kExpm1, "exponential-minus-one", 29),
     Elementwise(kFloor, "floor", 1, kFloats),
     Elementwise(kIsFinite, "is-finite", 1, kFloats, rules::Predicate),
-    Transcendental(kLog, "log"),
-    Transcendental(kLog1p, "log-plus-one"),
-    Transcendental(kLog2, "log2"),
-    Transcendental(kLogistic, "logistic"),
+    Transcendental(kLog, "log", 26),
+    Transcendental(kLog1p, "log-plus-one", 31),
+    Transcendental(kLog2, "log2", 28),
+    Transcendental(kLogistic, "logistic", 21),
     Elementwise(kNegate, "negate", 1, kNumbers),
     Elementwise(kNot, "not", 1, kBits),
     Elementwise(kPopcnt, "popcnt", 1, kIntegers),
     Elementwise(kReducePrecision, "reduce-precision", 1, kFloats, rules::ReducePrecision)
         .With<ReducePrecisionAttrs>(),
-    Elementwise(kRoundNearestAfz, "round-nearest-afz", 1, kFloats),
+    Elementwise(kRoundNearestAfz, "round-nearest-afz", 1, kFloats).Takes(4),
     Elementwise(kRoundNearestEven, "round-nearest-even", 1, kFloats),
-    Transcendental(kRsqrt, "rsqrt"),
+    Transcendental(kRsqrt, "rsqrt", 4),
     Elementwise(kSign, "sign", 1, kNumbers),
-    Transcendental(kSin, "sine"),
-    Transcendental(kSinh, "sinh"),
-    Elementwise(kSqrt, "sqrt", 1, kFloats).Is(kExpensive),
-    Transcendental(kTan, "tan"),
-    Transcendental(kTanh, "tanh"),
+    Transcendental(kSin, "sine", 30),
+    Transcendental(kSinh, "sinh", 25),
+    Elementwise(kSqrt, "sqrt", 1, kFloats).Is(kExpensive).Takes(10),
+    Transcendental(kTan, "tan", 30),
+    Transcendental(kTanh, "tanh", 17),
 
     Elementwise(kAdd, "add", 2, kArrays).Is(kCommutative),
     Elementwise(kAnd, "and", 2, kBits).Is(kCommutative),
-    Elementwise(kAtan2, "atan2", 2, kFloats).Is(kExpensive),
+    Elementwise(kAtan2, "atan2", 2, kFloats).Is(kExpensive).Takes(49),
     Elementwise(kCompare, "compare", 2, kArrays, rules::Predicate).With<CompareAttrs>(),
-    Elementwise(kDivide, "divide", 2, kNumbers).Is(kExpensive),
+    Elementwise(kDivide, "divide", 2, kNumbers).Is(kExpensive).Takes(10),
     Elementwise(kMaximum, "maximum", 2, kArrays).Is(kCommutative),
     Elementwise(kMinimum, "minimum", 2, kArrays).Is(kCommutative),
     Elementwise(kMulHi, "mulhi", 2, kIntegers).Is(kCommutative),
     Elementwise(kMultiply, "multiply", 2, kArrays).Is(kCommutative),
     Elementwise(kOr, "or", 2, kBits).Is(kCommutative),
-    Elementwise(kPower, "power", 2, kNumbers).Is(kExpensive),
-    Elementwise(kRemainder, "remainder", 2, kNumbers).Is(kExpensive),
+    Elementwise(kPower, "power", 2, kNumbers).Is(kExpensive).Takes(93),
+    Elementwise(kRemainder, "remainder", 2, kNumbers).Is(kExpensive).Takes(40),
     Elementwise(kShiftLeft, "shift-left", 2, kIntegers),
     Elementwise(kShiftRightArithmetic, "shift-right-arithmetic", 2, kIntegers),
     Elementwise(kShiftRightLogical, "shift-right-logical", 2, kIntegers),

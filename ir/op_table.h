@@ -45,6 +45,7 @@ struct OpInfo {
   int arity = kVariadic;
   uint32_t traits = 0;
   uint32_t types = ~0U;  // Bit t: operands may have ElementType t.
+  int instructions = 1;  // For one f32 element, as NVRTC compiles an elementwise op for sm_90.
   Attrs (*default_attrs)() = nullptr;
   std::array<const char*, 2> called = {};  // The attributes that name its computations.
   bool calls_list = false;                 // called[0] names any number of them.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <absl/strings/cord.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 namespace meshloom {
@@ -43,6 +44,19 @@ std::string Excerpt(absl::string_view line, size_t at) {
 }
 
 }  // namespace
+
+Author AuthorOf(absl::string_view file) {
+  const auto has_any = [&](std::initializer_list<absl::string_view> parts) {
+    return std::ranges::any_of(parts, [&](auto part) { return absl::StrContains(file, part); });
+  };
+  if (file.empty()) return Author::kUnknown;
+  if (has_any({"/flax/core/", "/flax/linen/", "/flax/nnx/", "/jax/_src/", "/jax/experimental/",
+               "/optax/", "/haiku/_src/", "/chex/_src/", "/equinox/", "/meshloom/_", "<frozen "})) {
+    return Author::kFramework;
+  }
+  if (has_any({"/site-packages/", "/dist-packages/"})) return Author::kInstalledPackage;
+  return has_any({"/lib/python3"}) ? Author::kFramework : Author::kUser;
+}
 
 absl::Status Locate(const OriginPtr& origin, const absl::Status& status) {
   if (status.ok() || origin == nullptr || origin->source == nullptr ||

@@ -4,6 +4,7 @@
 #include <string>
 
 #include <absl/status/status.h>
+#include <absl/strings/string_view.h>
 
 namespace meshloom {
 
@@ -28,8 +29,14 @@ struct Origin {
   // Of a collective: why it exists, and the mesh axes that it runs along.
   std::string cause;
   std::string axes;
+
+  bool multiplies_terms = false;  // It is the multiply of a dot that became a reduction.
 };
 using OriginPtr = std::shared_ptr<const Origin>;
+
+// Whose code a Python file is, from the most telling place to point a user at to the least.
+enum class Author : uint8_t { kUser, kInstalledPackage, kFramework, kUnknown };
+Author AuthorOf(absl::string_view file);
 
 // Turns the message of an error into "FILE:LINE:COLUMN: error: message", followed by the offending
 // line and a caret. An error that already has a position, or a null origin, passes through.

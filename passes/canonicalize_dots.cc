@@ -1,6 +1,7 @@
 #include "passes/canonicalize_dots.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "ir/analysis/host_scalars.h"
@@ -8,14 +9,19 @@
 #include "ir/analysis/strides.h"
 #include "ir/queries.h"
 #include "ir/rewrite.h"
+#include "passes/dot_shape.h"
 
 namespace meshloom {
 namespace {
 
 using enum ElementType;
 
-bool LibraryTakes(ElementType lhs, ElementType rhs, ElementType result) {
-  if (IsFloat8(lhs) && IsFloat8(rhs)) return result == kF16 || result == kBF16 || result == kF32;
+bool LibraryTakes(ElementType lhs, ElementType rhs, ElementType result, const Target& target) {
+  if (IsFloat8(lhs) && IsFloat8(rhs)) {
+    const bool in_cublas = target.has_fp8_units() && (lhs == kF8E4M3FN || rhs == kF8E4M3FN);
+    return (in_cublas || !target.is_cuda()) &&
+           (result == kF16 || result == kBF16 || result == kF32);
+  }
   if (lhs != rhs) return false;
   if (lhs == kS8) return result == kS32;
   return IsFloat(lhs) && (result == lhs || (IsNarrowFloat(lhs) && result == kF32));
@@ -54,6 +60,9 @@ Instruction* AsReduction(Builder& b, const Instruction& dot) {
   Instruction* rhs = spread(1, attrs.rhs_contracting, Sequence(first_column, dot.shape.rank()));
   const bool logical = type == kPred;
   Instruction* sum = b.Binary(logical ? Opcode::kAnd : Opcode::kMultiply, lhs, rhs);
+  Origin of_terms = dot.origin != nullptr ? *dot.origin : Origin();
+  of_terms.multiplies_terms = true;
+  sum->origin = std::make_shared<const Origin>(std::move(of_terms));
   if (!contracting.empty()) {
     sum = b.Reduce(sum, b.Fill(Shape::Scalar(type), 0), contracting,
                    b.Combiner(logical ? Opcode::kOr : Opcode::kAdd, type));
@@ -61,20 +70,53 @@ Instruction* AsReduction(Builder& b, const Instruction& dot) {
   return b.Convert(sum, dot.type());
 }
 
+// The type that a GPU's tensor cores take and that holds every value of both, if there is one.
+std::optional<ElementType> HalfTypeHolding(ElementType lhs, ElementType rhs) {
+  for (const ElementType half : {kBF16, kF16}) {
+    const auto held = [&](ElementType type) { return type == half || ByteWidth(type) == 1; };
+    if (held(lhs) && held(rhs)) return half;
+  }
+  return std::nullopt;
+}
+
 // A library dot between conversions, or null if the types allow none.
-Instruction* WithLibraryTypes(Builder& b, const Instruction& dot) {
+Instruction* WithLibraryTypes(Builder& b, const Instruction& dot, const Target& target) {
   Instruction* lhs = dot.operand(0);
   Instruction* rhs = dot.operand(1);
   const bool has_f64 = lhs->type() == kF64 || rhs->type() == kF64 || dot.type() == kF64;
-  const ElementType wide = IsFloat(dot.type()) ? (has_f64 ? kF64 : kF32) : kS32;
-  if (!LibraryTakes(lhs->type(), rhs->type(), wide)) {
-    if (!IsFloat(wide)) return nullptr;
-    lhs = b.Convert(lhs, wide);
-    rhs = b.Convert(rhs, wide);
-  } else if (!IsFloat(wide) && (dot.type() == kPred || ByteWidth(dot.type()) > 4)) {
+  ElementType result = IsFloat(dot.type()) ? (has_f64 ? kF64 : kF32) : kS32;
+  if (!LibraryTakes(lhs->type(), rhs->type(), result, target)) {
+    if (!IsFloat(result)) return nullptr;
+    const ElementType common = target.is_cuda() && !has_f64
+                                   ? HalfTypeHolding(lhs->type(), rhs->type()).value_or(result)
+                                   : result;
+    lhs = b.Convert(lhs, common);
+    rhs = b.Convert(rhs, common);
+    if (common == dot.type()) result = common;
+  } else if (!IsFloat(result) && (dot.type() == kPred || ByteWidth(dot.type()) > 4)) {
     return nullptr;
   }
-  return b.Add(Opcode::kDot, dot.shape.WithType(wide), {lhs, rhs}, dot.attrs);
+  return b.Add(Opcode::kDot, dot.shape.WithType(result), {lhs, rhs}, dot.attrs);
+}
+
+// Pads the contraction and the columns of an eight-bit dot, until cuBLASLt takes its dense form.
+Instruction* AlignEightBits(Builder& b, Instruction& dot) {
+  const DotAttrs& attrs = dot.as<DotAttrs>();
+  std::array<Dims, 2> dims = {dot.operand(0)->dims(), dot.operand(1)->dims()};
+  // The last of `which` grows until their product is a multiple.
+  const auto align = [](Dims& sizes, DimSpan which, int64_t multiple) {
+    const int64_t others = Product(Pick(sizes, which.first(which.size() - 1)));
+    return sizes[which.back()] =
+               RoundUp(sizes[which.back()], multiple / std::gcd(multiple, others));
+  };
+  dims[0][attrs.lhs_contracting.back()] = align(dims[1], attrs.rhs_contracting, kMatrixAlignment);
+  const Dims shared = Concat(attrs.rhs_batch, attrs.rhs_contracting);
+  if (shared.size() == dims[1].size()) dims[1].push_back(1);
+  align(dims[1], Complement(dims[1].size(), shared), kMatrixAlignment / ByteWidth(dot.type()));
+  if (dims[1] == dot.operand(1)->dims()) return &dot;
+  Instruction* padded = PaddedDot(b, dot, dims);
+  dot.ReplaceWith(Unpadded(b, padded, dot));
+  return padded;
 }
 
 // Taking whatever lies behind the views to be dense.
@@ -112,7 +154,7 @@ bool WriteTransposed(Builder& b, Instruction& dot, MatmulStrides strides, Matmul
 }
 
 bool ChooseLayouts(Builder& b, Instruction& dot, const HostScalars& host, const Target& target) {
-  const MatmulLimits limits{target.is_cuda(), ReadsDynamicSlices(dot.operands())};
+  const MatmulLimits limits = LimitsFor(dot, dot.operands(), target.is_cuda());
   const MatmulStrides strides{StridesOf(*dot.operand(0), host), StridesOf(*dot.operand(1), host)};
   if (WriteTransposed(b, dot, strides, limits)) return true;
   // If only the smaller operand is copied, its contracting dimensions must follow the larger's.
@@ -128,7 +170,7 @@ bool ChooseLayouts(Builder& b, Instruction& dot, const HostScalars& host, const 
 
   const OperandCopies copies = ChooseOperandCopies(dot, strides.lhs, strides.rhs, limits);
   const auto copy = [&](int operand, Dims& batch, Dims& contracting) {
-    const Dims order = MatrixOrder(dot, operand);
+    const Dims order = MatrixOrder(dot, operand, limits);
     dot.SetOperand(operand, b.Unary(Opcode::kCopy, b.Transpose(dot.operand(operand), order)));
     batch = Pick(InversePermutation(order), batch);
     contracting = Pick(InversePermutation(order), contracting);
@@ -155,12 +197,15 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
   const bool in_cublas = dot != nullptr && target.is_cuda() && dot->type() != kF64;
   const bool rounded = !in_cublas && RoundOperandsToTf32(b, original);
   if (dot != nullptr &&
-      !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type())) {
-    dot = WithLibraryTypes(b, original);
+      !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type(), target)) {
+    dot = WithLibraryTypes(b, original, target);
   }
   if (dot != &original) {
     original.ReplaceWith(dot != nullptr ? b.Convert(dot, original.type())
                                         : AsReduction(b, original));
+  }
+  if (dot != nullptr && LimitsFor(*dot, {}, target.is_cuda()).eight_bit) {
+    dot = AlignEightBits(b, *dot);
   }
   const bool copied = dot != nullptr && ChooseLayouts(b, *dot, host, target);
   return rounded || copied || dot != &original;

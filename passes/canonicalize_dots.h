@@ -15,6 +15,9 @@ namespace meshloom {
 //            d = dot(c, y), lhs_batch_dims={0}, lhs_contracting_dims={2}, ...
 //
 // A copy also follows the transpose of a result, where the library can write that layout itself.
+//
+// cuBLASLt's eight-bit matmuls need aligned rows and the contraction contiguous in both operands,
+// so for a GPU those are padded and transposed.
 absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context);
 
 }  // namespace meshloom

@@ -1,17 +1,22 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
+#include "ir/analysis/matmul_plan.h"
+#include "ir/builder.h"
 #include "target/cost_model.h"
 #include "target/pass.h"
 
 namespace meshloom {
 
-// Libraries load matrices this many bytes at a time when every row starts on such a boundary.
-inline constexpr int64_t kMatrixAlignment = 16;
-
-// What the cost model needs to know of a dot on dense arrays. Nothing unless its operands have one
-// type that matmul libraries take.
+// What the cost model needs to know of a dot on dense arrays. Nothing unless its operands have
+// types that matmul libraries take.
 std::optional<MatmulShape> LibraryShapeOf(const Instruction& dot, const CompileOptions& options);
+
+// The same dot on operands that are padded with zeros to `dims`.
+Instruction* PaddedDot(Builder& b, const Instruction& dot, const std::array<Dims, 2>& dims);
+// The part of its result that the original `dot` gives.
+Instruction* Unpadded(Builder& b, Instruction* padded, const Instruction& dot);
 
 }  // namespace meshloom

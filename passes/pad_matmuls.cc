@@ -33,19 +33,13 @@ std::array<Dims, 2> AlignedOperandDims(const Instruction& dot) {
   return dims;
 }
 
-Instruction* PadTo(Builder& b, Instruction* x, const Dims& dims) {
-  std::vector<Padding> padding;
-  for (size_t d = 0; d < dims.size(); ++d) padding.push_back({.high = dims[d] - x->shape.dim(d)});
-  return b.Pad(x, b.Fill(Shape::Scalar(x->type()), 0), padding);
-}
-
 bool PadIfItPays(Builder& b, Instruction& dot, PassContext& context) {
   const std::optional<MatmulShape> shape = LibraryShapeOf(dot, context.options);
   if (!shape || shape->aligned || shape->k == 1 || shape->m * shape->n == 1) return false;
-  const std::array<Dims, 2> dims = AlignedOperandDims(dot);
+  if (ByteWidth(shape->operand_type) == 1) return false;
+
   // What is not used is left for dead-code removal.
-  Instruction* padded = b.Dot(PadTo(b, dot.operand(0), dims[0]), PadTo(b, dot.operand(1), dims[1]),
-                              dot.as<DotAttrs>(), dot.type());
+  Instruction* padded = PaddedDot(b, dot, AlignedOperandDims(dot));
   if (!b.status().ok()) return false;
   double seconds = MatmulSeconds(context.target, *LibraryShapeOf(*padded, context.options));
   for (const auto& [before, after] :
@@ -61,9 +55,7 @@ bool PadIfItPays(Builder& b, Instruction& dot, PassContext& context) {
                              absl::StrFormat("predicted %.1f us padded and %.1f us as it is",
                                              seconds * 1e6, unpadded * 1e6)});
   if (!pays) return true;
-  std::vector<SliceRange> ranges;
-  for (int64_t size : dot.dims()) ranges.push_back({0, size});
-  dot.ReplaceWith(b.Slice(padded, ranges));
+  dot.ReplaceWith(Unpadded(b, padded, dot));
   return true;
 }
 

@@ -11,7 +11,8 @@ namespace meshloom {
 //   After:   p = bf16[4096,4096] dot(bf16[4096,4104] pad(x), bf16[4104,4096] pad(y))
 //            d = bf16[4096,4093] slice(p)
 //
-// The CPU packs its operands anyway, so alignment does not matter there.
+// The CPU packs its operands anyway, so alignment does not matter there. Eight-bit matmuls have no
+// choice, and canonicalize-dots pads them.
 absl::StatusOr<bool> PadMatmuls(Module& module, PassContext& context);
 
 }  // namespace meshloom

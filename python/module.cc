@@ -126,6 +126,7 @@ void BindExecutable(nb::module_& module) {
           WithoutGil())
       .def_prop_ro("program", &Self::program, nb::rv_policy::copy)
       .def_prop_ro("usable", &Self::usable)
+      .def("fallbacks", &Self::Fallbacks, nb::call_guard<nb::gil_scoped_release>())
       .def(
           "place",
           [](const Self& self, int64_t argument, const Array& array) {

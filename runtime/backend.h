@@ -42,6 +42,13 @@ struct StepTiming {
   double end_seconds = 0;
 };
 
+// Something that runs in a slower way than the compiler planned.
+struct Fallback {
+  const Step* step = nullptr;    // Null if it concerns the whole program.
+  bool without_library = false;  // A generated kernel does some of a matmul step's products.
+  std::string message;
+};
+
 // One device of the mesh, with a program's kernels, streams and events. One thread at a time calls
 // it. Calls enqueue work on the step's stream and return, unless they say that they block.
 class Device {
@@ -51,6 +58,9 @@ class Device {
   // Plans and warms a launch or matmul on the buffers of a real run, whose contents it may not
   // change. Every device has prepared every step before any collective starts.
   virtual absl::Status Prepare(const Step& step, StepOperands operands) = 0;
+
+  // Those that loading and preparing have come upon.
+  virtual std::vector<Fallback> Fallbacks() const { return {}; }
 
   // One run: calls `issue`, which enqueues the steps, or replays what it enqueued when last given
   // the same `buffers`. Blocks until every stream is idle.

@@ -253,6 +253,11 @@ absl::Status Executor::Run(absl::Span<DeviceArray> arguments, absl::Span<DeviceA
   return status;
 }
 
+std::vector<Fallback> Executor::Fallbacks() {
+  const std::lock_guard turn(turn_);
+  return issuers_.empty() ? std::vector<Fallback>() : issuers_[0].participant().device->Fallbacks();
+}
+
 std::vector<DeviceTimings> Executor::TakeTimings() {
   const std::lock_guard lock(turn_);
   std::vector<DeviceTimings> timings;

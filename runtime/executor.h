@@ -78,6 +78,8 @@ class Executor {
 
   // Of the last run, if the executor was loaded with `record_timings`.
   std::vector<DeviceTimings> TakeTimings();
+  // Of the first device, since they all choose alike. Complete once it is prepared.
+  std::vector<Fallback> Fallbacks();
 
  private:
   // An argument or result, and the buffer that stands for it.

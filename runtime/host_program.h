@@ -66,6 +66,7 @@ struct Launch {
   int kernel = -1;
   std::vector<View> arguments;
   std::vector<HostExpr> scalars;
+  int64_t multiply_adds = 0;  // Of the dots that a tile kernel works out term by term.
 };
 
 enum class Activation : uint8_t { kNone, kRelu, kGeluTanh };

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "ir/shards.h"
+#include "runtime/steps.h"
 
 namespace meshloom {
 namespace {
@@ -20,11 +21,8 @@ void ForEachRun(const Block& block, int64_t runs,
                 absl::FunctionRef<void(const Step&, int64_t)> visit) {
   for (const Step& step : block) {
     visit(step, runs);
-    if (const auto* loop = std::get_if<Loop>(&step.action)) {
-      if (!loop->trips) ForEachRun(loop->condition, runs, visit);
-      ForEachRun(loop->body, AddProduct(0, runs, loop->trips.value_or(1)), visit);
-    } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
-      ForEachRun(branch->branches.front(), runs, visit);
+    for (const Block* inner : BlocksOf(step)) {
+      ForEachRun(*inner, AddProduct(0, runs, TripsOf(step)), visit);
     }
   }
 }
@@ -45,6 +43,78 @@ int64_t BusiestDevice(const HostProgram& program) {
   return std::ranges::max_element(permuted) - permuted.begin();
 }
 
+class Counter {
+ public:
+  explicit Counter(const HostProgram& program)
+      : program_(program), busiest_(BusiestDevice(program)) {}
+
+  // Of one run of the block.
+  Statistics Count(const Block& block) const {
+    Statistics total;
+    for (const Step& step : block) {
+      Statistics own = CountOwn(step);
+      const bool is_branch = std::holds_alternative<Branch>(step.action);
+      for (const Block* inner : BlocksOf(step)) {
+        const Statistics inside = Count(*inner);
+        for (const auto figure : kPerRun) {
+          own.*figure = is_branch ? std::max(own.*figure, inside.*figure)
+                                  : AddProduct(own.*figure, TripsOf(step), inside.*figure);
+        }
+      }
+      for (const auto figure : kPerRun) total.*figure = AddProduct(total.*figure, 1, own.*figure);
+    }
+    return total;
+  }
+
+  void Visit(const Block& block, int64_t runs, bool on_busiest_path,
+             absl::FunctionRef<void(const CountedStep&)> visit) const {
+    for (const Step& step : block) {
+      visit({step, runs, AddProduct(0, runs, SentBy(step)), on_busiest_path});
+      const std::vector<const Block*> blocks = BlocksOf(step);
+      Dims sent(blocks.size());
+      const bool is_branch = std::holds_alternative<Branch>(step.action);
+      for (size_t i = 0; is_branch && i < sent.size(); ++i) sent[i] = Count(*blocks[i]).sent_bytes;
+      const size_t busiest = std::ranges::max_element(sent) - sent.begin();
+      for (size_t i = 0; i < blocks.size(); ++i) {
+        Visit(*blocks[i], AddProduct(0, runs, TripsOf(step)),
+              on_busiest_path && (!is_branch || i == busiest), visit);
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t Statistics::* kPerRun[] = {&Statistics::kernels, &Statistics::matmuls,
+                                                      &Statistics::flops, &Statistics::collectives,
+                                                      &Statistics::sent_bytes};
+
+  Statistics CountOwn(const Step& step) const {
+    return {.kernels = std::holds_alternative<Launch>(step.action),
+            .matmuls = std::holds_alternative<Matmul>(step.action),
+            .flops = static_cast<int64_t>(std::min(WorkOf(step, program_.kernels).flops, 0x1p62)),
+            .collectives = std::holds_alternative<Collective>(step.action),
+            .sent_bytes = SentBy(step)};
+  }
+
+  int64_t SentBy(const Step& step) const {
+    const auto* collective = std::get_if<Collective>(&step.action);
+    if (collective == nullptr) return 0;
+    const auto sends = [&](const DevicePair& pair) {
+      return pair.source == busiest_ && pair.target != busiest_;
+    };
+    int64_t bytes = 0;
+    for (const Transfer& transfer : collective->transfers) {
+      if (collective->kind != Collective::Kind::kPermute ||
+          std::ranges::any_of(transfer.pairs, sends)) {
+        bytes = AddProduct(bytes, 1, SentBytes(*collective, transfer));
+      }
+    }
+    return bytes;
+  }
+
+  const HostProgram& program_;
+  const int64_t busiest_;
+};
+
 }  // namespace
 
 int64_t SentBytes(const Collective& collective, const Transfer& transfer) {
@@ -56,38 +126,15 @@ int64_t SentBytes(const Collective& collective, const Transfer& transfer) {
 }
 
 void ForEachCountedStep(const HostProgram& program,
-                        absl::FunctionRef<void(const Step&, int64_t, int64_t)> visit) {
-  const int64_t busiest = BusiestDevice(program);
-  const auto sends = [&](const DevicePair& pair) {
-    return pair.source == busiest && pair.target != busiest;
-  };
-  ForEachRun(program.steps, 1, [&](const Step& step, int64_t runs) {
-    int64_t bytes = 0;
-    if (const auto* collective = std::get_if<Collective>(&step.action)) {
-      for (const Transfer& transfer : collective->transfers) {
-        if (collective->kind != Collective::Kind::kPermute ||
-            std::ranges::any_of(transfer.pairs, sends)) {
-          bytes = AddProduct(bytes, runs, SentBytes(*collective, transfer));
-        }
-      }
-    }
-    visit(step, runs, bytes);
-  });
+                        absl::FunctionRef<void(const CountedStep&)> visit) {
+  Counter(program).Visit(program.steps, 1, /*on_busiest_path=*/true, visit);
 }
 
 Statistics CountStatistics(const HostProgram& program) {
-  Statistics statistics = {.devices = program.device_count,
-                           .windowed_loops = program.windowed_loops,
-                           .temp_bytes = program.arena_bytes};
-  ForEachCountedStep(program, [&](const Step& step, int64_t runs, int64_t sent_bytes) {
-    statistics.sent_bytes = AddProduct(statistics.sent_bytes, 1, sent_bytes);
-    statistics.kernels =
-        AddProduct(statistics.kernels, runs, std::holds_alternative<Launch>(step.action));
-    statistics.matmuls =
-        AddProduct(statistics.matmuls, runs, std::holds_alternative<Matmul>(step.action));
-    statistics.collectives =
-        AddProduct(statistics.collectives, runs, std::holds_alternative<Collective>(step.action));
-  });
+  Statistics statistics = Counter(program).Count(program.steps);
+  statistics.devices = program.device_count;
+  statistics.windowed_loops = program.windowed_loops;
+  statistics.temp_bytes = program.arena_bytes;
   for (const ArraySpec& argument : program.signature.arguments) {
     statistics.argument_bytes += ShardShape(argument).byte_size();
   }

@@ -2,16 +2,20 @@
 
 #include <cstdint>
 
+#include <absl/functional/function_ref.h>
+
 #include "runtime/host_program.h"
 
 namespace meshloom {
 
 // Counts for one run on the busiest device. A loop's body counts once a trip, or once if the trips
-// are unknown; of a conditional only the first branch counts. docs/cli.md defines each.
+// are unknown. Of a conditional, each count is the largest that a branch gives. docs/cli.md defines
+// each.
 struct Statistics {
   int64_t devices = 0;
   int64_t kernels = 0;
   int64_t matmuls = 0;
+  int64_t flops = 0;
   int64_t collectives = 0;
   int64_t windowed_loops = 0;
   int64_t sent_bytes = 0;
@@ -27,10 +31,16 @@ struct Statistics {
 
 Statistics CountStatistics(const HostProgram& program);
 
-// Visits the steps that those counts cover, with each one's share of them.
-void ForEachCountedStep(
-    const HostProgram& program,
-    absl::FunctionRef<void(const Step&, int64_t runs, int64_t sent_bytes)> visit);
+// A step's counts over one run that takes the branches it lies in.
+struct CountedStep {
+  const Step& step;
+  int64_t runs = 0;
+  int64_t sent_bytes = 0;
+  bool on_busiest_path = true;  // Its bytes are part of Statistics::sent_bytes.
+};
+
+void ForEachCountedStep(const HostProgram& program,
+                        absl::FunctionRef<void(const CountedStep&)> visit);
 
 // What one device sends for one transfer, on a ring. In a permute, some devices may send nothing.
 int64_t SentBytes(const Collective& collective, const Transfer& transfer);

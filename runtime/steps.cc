@@ -21,6 +21,11 @@ std::vector<const Block*> BlocksOf(const Step& step) {
   return blocks;
 }
 
+int64_t TripsOf(const Step& step) {
+  const auto* loop = std::get_if<Loop>(&step.action);
+  return loop != nullptr ? loop->trips.value_or(1) : 1;
+}
+
 std::vector<const Launch*> LaunchesOf(const Step& step) {
   if (const auto* launch = std::get_if<Launch>(&step.action)) return {launch};
   std::vector<const Launch*> launches;
@@ -46,10 +51,14 @@ Work WorkOf(const Step& step, absl::Span<const Kernel> kernels) {
       work.flops += 2.0 * product.lhs.element_count() * product.rhs.dims.back();
       work.operand_type = product.lhs.type;
     }
+    work.allow_tf32 = matmul->allow_tf32;
+    work.multiplies_matrices = true;
   } else if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    work.flops = 2.0 * launch->multiply_adds;
     if (const auto* dot = std::get_if<RaggedDotKernel>(&kernels[launch->kernel].body)) {
       work.flops = 2.0 * dot->m * dot->k * dot->n;
       work.operand_type = launch->arguments[0].type;
+      work.multiplies_matrices = true;
     }
   }
   return work;

@@ -26,9 +26,14 @@ struct MatmulShape {
   bool aligned = true;       // Every row of every matrix starts on a multiple of 16 bytes.
 };
 
-// Both include the launch.
+// Types without a unit of their own are widened.
+double PeakFlops(const Target& target, ElementType operand_type, bool allow_tf32);
+
+// Both include the launch. `instructions` are those of all threads together.
 double MatmulSeconds(const Target& target, const MatmulShape& shape);
-double KernelSeconds(const Target& target, int64_t bytes_moved);
+double KernelSeconds(const Target& target, double bytes_moved, double instructions = 0);
+
+double InstructionSeconds(const Target& target, double instructions);
 
 // What a stream loses each time that it waits for the other, even if the other is ahead.
 double WaitSeconds(const Target& target);
@@ -44,8 +49,9 @@ enum class Exchange : uint8_t { kAllGather, kReduceScatter, kAllReduce, kAllToAl
 // `bytes` is the size of a device's larger side: the result of an all-gather, or else the operand.
 TransferCost CollectiveCost(const Target& target, Exchange exchange, const DeviceGroups& groups,
                             int64_t bytes);
-// `bytes` is all that a device sends in the call.
-TransferCost PermuteCost(const Target& target, const DevicePairs& pairs, int64_t bytes);
+// `bytes` is all that a device sends in the call, and the job has `device_count` devices.
+TransferCost PermuteCost(const Target& target, int64_t device_count, const DevicePairs& pairs,
+                         int64_t bytes);
 
 // A collective matmul by itself: `ring_size * chunks` pieces of work, each taking `piece_seconds`,
 // beside `(ring_size - 1) * chunks` transfers.

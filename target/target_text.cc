@@ -17,12 +17,12 @@ namespace {
 
 namespace pb = google::protobuf;
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 // A field of the text that must be given, or that may be left at zero.
 enum class Need : uint8_t { kPositive, kOptional };
 
-// Visits each number of a target, with the link it belongs to ("" for none) and its field's name.
+// Visits each number of a target, with the part it belongs to ("" for none) and its field's name.
 void ForEachNumber(auto& target, auto&& visit) {
   visit("", "compute_capability", target.compute_capability,
         target.is_cuda() ? Need::kPositive : Need::kOptional);
@@ -44,15 +44,35 @@ void ForEachNumber(auto& target, auto&& visit) {
   visit("intra_node", "latency_seconds", target.intra_node.latency_seconds, Need::kOptional);
   visit("inter_node", "bytes_per_second", target.inter_node.bytes_per_second, Need::kPositive);
   visit("inter_node", "latency_seconds", target.inter_node.latency_seconds, Need::kOptional);
+
+  const auto optional = [&](const char* part, const char* name, auto& value) {
+    visit(part, name, value, Need::kOptional);
+  };
+  optional("", "instructions_per_second", target.instructions_per_second);
+  optional("", "read_back_seconds", target.read_back_seconds);
+  optional("", "devices_per_process", target.devices_per_process);
+  if (!target.is_cuda()) return;
+  optional("cublas", "latency_seconds", target.cublas.latency_seconds);
+  optional("cublas", "memory_share", target.cublas.memory_share);
+  optional("cublas", "sustained_share", target.cublas.sustained_share);
+  optional("cublas", "half_rate_intensity", target.cublas.half_rate_intensity);
+  optional("nccl", "low_latency_share", target.nccl.low_latency_share);
+  optional("nccl", "bulk_hop_seconds", target.nccl.bulk_hop_seconds);
+  optional("nccl", "channel_bytes_per_second", target.nccl.channel_bytes_per_second);
+  optional("nccl", "send_latency_seconds", target.nccl.send_latency_seconds);
+  optional("nccl", "send_share", target.nccl.send_share);
+  optional("nccl", "peer_share", target.nccl.peer_share);
+  optional("nccl", "switch_latency_seconds", target.nccl.switch_latency_seconds);
+  optional("nccl", "switch_share", target.nccl.switch_share);
 }
 
 // One numeric field of the message.
 class NumberField {
  public:
-  NumberField(proto::Target& target, const std::string& link, const std::string& name)
-      : message_(link.empty() ? &target
+  NumberField(proto::Target& target, const std::string& part, const std::string& name)
+      : message_(part.empty() ? &target
                               : target.GetReflection()->MutableMessage(
-                                    &target, target.GetDescriptor()->FindFieldByName(link))),
+                                    &target, target.GetDescriptor()->FindFieldByName(part))),
         access_(message_->GetReflection()),
         field_(message_->GetDescriptor()->FindFieldByName(name)) {}
 
@@ -97,7 +117,7 @@ absl::StatusOr<proto::Target> ParseMessage(absl::string_view path, absl::string_
                     ", which needs a newer meshloom; this one reads ", kFormatVersion);
   }
   if (!parsed) return BadInput(path, ":", error.text);
-  if (message.format_version() != kFormatVersion) {
+  if (message.format_version() < 1) {
     return BadInput(path, ": a target file needs the line 'format_version: ", kFormatVersion, "'");
   }
   return message;
@@ -107,14 +127,18 @@ absl::StatusOr<proto::Target> ParseMessage(absl::string_view path, absl::string_
 
 absl::StatusOr<Target> ParseTarget(absl::string_view path, absl::string_view text) {
   MESHLOOM_ASSIGN(proto::Target message, ParseMessage(path, text));
-  Target target;
+  // A field that the text leaves out keeps the value that it has here.
+  Target target = {.processors = 0, .devices_per_node = 0};
   target.name = message.name().empty() ? std::string(path) : std::string(message.name());
   target.kind = message.kind() == proto::Target::CUDA ? Target::Kind::kCuda : Target::Kind::kCpu;
+  target.estimated = message.estimated();
   absl::Status status;
-  ForEachNumber(target, [&](const char* link, const char* name, auto& value, Need need) {
-    NumberField(message, link, name).Get(value);
+  ForEachNumber(target, [&](const char* part, const char* name, auto& value, Need need) {
+    const auto otherwise = value;
+    NumberField(message, part, name).Get(value);
+    if (value == 0) value = otherwise;
     if (!std::isfinite(value) || value < 0 || (value == 0 && need == Need::kPositive)) {
-      status.Update(BadInput(path, ": ", link, *link == '\0' ? "" : ".", name, " must be ",
+      status.Update(BadInput(path, ": ", part, *part == '\0' ? "" : ".", name, " must be ",
                              need == Need::kPositive ? "given, and positive" : "zero or more"));
     }
   });
@@ -128,9 +152,10 @@ std::string PrintTarget(const Target& target) {
   proto::Target message;
   message.set_format_version(kFormatVersion);
   message.set_name(target.name);
+  message.set_estimated(target.estimated);
   message.set_kind(target.is_cuda() ? proto::Target::CUDA : proto::Target::CPU);
-  ForEachNumber(target, [&](const char* link, const char* name, auto value, Need /*need*/) {
-    NumberField(message, link, name).Set(value);
+  ForEachNumber(target, [&](const char* part, const char* name, auto value, Need /*need*/) {
+    NumberField(message, part, name).Set(value);
   });
   std::string text;
   pb::TextFormat::PrintToString(message, &text);

@@ -4,6 +4,7 @@
 
 #include "driver/explain/reports.h"
 #include "driver/explain/requirements.h"
+#include "driver/explain/unrolled.h"
 #include "driver/json_reports.h"
 #include "runtime/files.h"
 #include "tools/commands.h"
@@ -23,7 +24,7 @@ absl::Status WriteExplanationFiles(const Flags& flags, const Explanation& explan
   }
   if (flags.trace.empty()) return absl::OkStatus();
   const HostProgram& host = explanation.program.host;
-  const DeviceTimings timings = {.steps = PredictedTimings(host, explanation.timeline)};
+  const DeviceTimings timings = {.steps = Unroll(host, explanation.timeline).timings};
   return WriteFile(flags.trace, {TraceJson(host, {timings})});
 }
 
@@ -42,7 +43,7 @@ absl::StatusOr<ExitCode> ExplainCommand(const Flags& flags) {
   const Explanation explanation = Explain(program);
   MESHLOOM_TRY(WriteExplanationFiles(flags, explanation));
   if (!flags.json.empty()) MESHLOOM_TRY(WriteFile(flags.json, {ExplanationJson(explanation)}));
-  if (piped == 0) MESHLOOM_TRY(PrintOut(ExplanationText(explanation)));
+  if (piped == 0) MESHLOOM_TRY(PrintOut(ExplanationText(explanation, flags.all_rows)));
 
   ExitCode code = ExitCode::kSuccess;
   for (const Requirement& requirement : requirements) {

@@ -166,6 +166,7 @@ void AddOptFlags(FlagSet set, Flags& flags) {
 
 void AddExplainFlags(FlagSet set, Flags& flags) {
   set.OptionalFile("--json", flags.json, "Print the report as JSON, or with =FILE write it");
+  set.Switch("--all", flags.all_rows, "Print every row, however little it costs");
   set.Text("--html", "FILE", flags.html, "Write the report and its timelines as one page");
   set.Text("--trace", "FILE", flags.trace, "Write the predicted timeline for Perfetto");
   set.List("--require", "CONDITION", flags.requirements,

@@ -54,6 +54,7 @@ struct Flags {
 
   std::string json;
   std::string html;
+  bool all_rows = false;
   std::vector<std::string> requirements;
 };
 

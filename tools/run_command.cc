@@ -84,6 +84,7 @@ class Runner {
     };
     MESHLOOM_ASSIGN(report_, program_ ? Run(*program_, backend_, arguments_, options)
                                       : Run(*imported_.module, arguments_, options));
+    PrintWarnings(WarningsOf(report_.fallbacks));
     return absl::OkStatus();
   }
 
@@ -96,9 +97,12 @@ class Runner {
       MESHLOOM_TRY(WriteTensorFile(flags_.output, tensors));
     }
     if (!flags_.stats.empty()) {
-      const MeasuredTimes times = {compile_seconds_, report_.seconds};
-      MESHLOOM_TRY(WriteFile(flags_.stats, {program_ ? StatisticsJson(*program_, times)
-                                                     : StatisticsJson(DeviceCount(), times)}));
+      Measured measured = {compile_seconds_, report_.seconds};
+      if (program_) {
+        measured.library_fallbacks = CountLibraryFallbacks(program_->host, report_.fallbacks);
+      }
+      MESHLOOM_TRY(WriteFile(flags_.stats, {program_ ? StatisticsJson(*program_, measured)
+                                                     : StatisticsJson(DeviceCount(), measured)}));
     }
     if (flags_.trace.empty()) return absl::OkStatus();
     return WriteFile(flags_.trace, {TraceJson(program_->host, report_.timings)});

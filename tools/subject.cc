@@ -3,7 +3,9 @@
 #include <string>
 #include <utility>
 
+#include "driver/gpu_target.h"
 #include "driver/program_cache.h"
+#include "runtime/cluster/cluster.h"
 #include "tools/console.h"
 #include "tools/outputs.h"
 #include "tools/progress.h"
@@ -33,10 +35,18 @@ absl::StatusOr<Subject> Subject::Open(const Flags& flags) {
 
 absl::Status Subject::Configure() {
   MESHLOOM_ASSIGN(hardware_, PickHardware());
-  // Between processes a transfer is no copy by the cores, so computing can hide it.
-  if (flags_.load.cluster && flags_.target.empty() && saved_.release.empty() &&
-      !hardware_.target.is_cuda()) {
-    hardware_.target.devices_per_node = 1;
+  if (const Cluster* cluster = flags_.load.cluster.get();
+      cluster != nullptr && flags_.target.empty() && saved_.release.empty()) {
+    // Between processes a transfer is no copy by the cores, so computing can hide it. Nor is it one
+    // by a GPU's copy engines.
+    if (!hardware_.target.is_cuda()) {
+      hardware_.target.devices_per_node = 1;
+    } else if (cluster->size() > 1) {
+      hardware_.target.devices_per_process = 1;
+    }
+  }
+  if (hardware_.target.estimated && flags_.command != Command::kExplain) {
+    PrintNotice(kEstimatedTarget);
   }
   job_ = {std::move(saved_.job.source), hardware_.target, WithFlags(saved_.job.options, flags_)};
   if (!flags_.dump_dir.empty()) {
@@ -78,7 +88,11 @@ absl::StatusOr<Program> Subject::Compile(bool with_code) {
   bool changed = !program;
   if (!program) {
     MESHLOOM_ASSIGN(program,
-                    WithProgress("compiling", [&] { return meshloom::Compile(job_, hooks_); }));
+                    WithProgress("compiling", [&] { return CompileWhetherItFits(job_, hooks_); }));
+  }
+  if (const absl::Status fits = CheckMemoryLimit(*program); !fits.ok()) {
+    if (flags_.command != Command::kExplain) return fits;
+    changed = false;  // The cache holds only programs that may run.
   }
   if (flags_.command != Command::kExplain) PrintWarnings(program->remarks);  // Its report has them.
   if (with_code && program->code.empty()) {

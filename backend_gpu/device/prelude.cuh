@@ -66,8 +66,18 @@ template <int kMantissa, int kBias> INLINE f32 decode_float8(u32 bits, bool fini
                                                                                          << 24);
 }
 
-// The hardware's conversions need sm_89 and saturate, where HLO's overflow.
 template <int kMantissa, int kBias> INLINE u8 encode_float8(f32 x, u32 overflow, u32 nan) {
+#if __CUDA_ARCH__ >= 890
+  // The hardware saturates where HLO overflows: from the tie above the largest value on, or past
+  // it.
+  u16 pair;
+  if constexpr (kMantissa == 3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  }
+  const u32 bits = (kMantissa == 3 ? fabsf(x) <= 464 : fabsf(x) < 61440) ? pair : overflow;
+#else
   constexpr int kDropped = 23 - kMantissa;
   const u32 size = __float_as_uint(x) & 0x7fffffff;
   u32 bits = (size + (size >> kDropped & 1) + ((1 << (kDropped - 1)) - 1)) >> kDropped;
@@ -75,6 +85,7 @@ template <int kMantissa, int kBias> INLINE u8 encode_float8(f32 x, u32 overflow,
   if (size < (128 - kBias) << 23) {
     bits = __float2uint_rn(fabsf(x) * (1 << (kBias + kMantissa - 1)));
   }
+#endif
   return (x == x ? bits : nan) | (__float_as_uint(x) >> 24 & 0x80);
 }
 

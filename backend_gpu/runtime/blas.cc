@@ -48,6 +48,11 @@ struct BlasApi {
     if (status == CUBLAS_STATUS_ALLOC_FAILED) {
       return absl::ResourceExhaustedError(absl::StrCat(call, " failed: the GPU is out of memory"));
     }
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+        status == CUBLAS_STATUS_ARCH_MISMATCH) {
+      return absl::FailedPreconditionError(
+          absl::StrCat(call, " was refused: ", cublasLtGetStatusName(status)));
+    }
     return InternalError(call, " failed: ", cublasLtGetStatusName(status));
   }
 
@@ -234,7 +239,8 @@ absl::StatusOr<std::unique_ptr<Blas>> Blas::Make(Gpu& gpu, bool shares_gpu) {
 }
 
 absl::StatusOr<std::shared_ptr<Blas::Plan>> Blas::MakePlan(const BlasProblem& problem,
-                                                           std::byte* workspace) const {
+                                                           std::byte* workspace,
+                                                           Trial try_out) const {
   auto plan = std::make_shared<Plan>(Plan{.problem = problem});
   MESHLOOM_ASSIGN(plan->operation, MakeOperation(problem));
   MESHLOOM_ASSIGN(plan->a, MakeLayout(problem.a, problem));
@@ -258,15 +264,22 @@ absl::StatusOr<std::shared_ptr<Blas::Plan>> Blas::MakePlan(const BlasProblem& pr
     if (results[i].state != CUBLAS_STATUS_SUCCESS) continue;
     if (IsFaulty(results[i].algo, problem, overlaps_tensor_memory_)) continue;
     plan->algorithm = results[i].algo;
+    const absl::Status tried = try_out(*plan);
+    if (absl::IsFailedPrecondition(tried)) continue;
+    MESHLOOM_TRY(tried);
     return plan;
   }
   return nullptr;
 }
 
-absl::StatusOr<const Blas::Plan*> Blas::PlanFor(const BlasProblem& problem, std::byte* workspace) {
+absl::StatusOr<const Blas::Plan*> Blas::PlanFor(const BlasProblem& problem, std::byte* workspace,
+                                                Trial try_out) {
   if (const auto known = plans_.find(problem); known != plans_.end()) return known->second.get();
-  MESHLOOM_ASSIGN(std::shared_ptr<Plan> plan, MakePlan(problem, workspace));
-  return (plans_[problem] = std::move(plan)).get();
+  // An older library refuses even the attributes that it does not know.
+  absl::StatusOr<std::shared_ptr<Plan>> plan = MakePlan(problem, workspace, try_out);
+  if (absl::IsFailedPrecondition(plan.status())) plan = nullptr;
+  MESHLOOM_TRY(plan.status());
+  return (plans_[problem] = *std::move(plan)).get();
 }
 
 absl::Status Blas::Run(const Plan& plan, const BlasOperands& operands, std::byte* workspace,

@@ -6,6 +6,8 @@
 #include <map>
 #include <memory>
 
+#include <absl/functional/function_ref.h>
+
 #include "backend_gpu/runtime/gpu.h"
 
 namespace meshloom::gpu {
@@ -57,14 +59,17 @@ class Blas {
   // `shares_gpu` says that other devices' matmuls may run on the GPU at the same time.
   static absl::StatusOr<std::unique_ptr<Blas>> Make(Gpu& gpu, bool shares_gpu);
 
-  // Null if the library has no algorithm. A problem is planned once.
-  absl::StatusOr<const Plan*> PlanFor(const BlasProblem& problem, std::byte* workspace);
+  // The library may refuse to run an algorithm that its heuristic offered. So each is given to
+  // `try_out`, until one is not refused. Null if none is left. A problem is planned once.
+  using Trial = absl::FunctionRef<absl::Status(const Plan&)>;
+  absl::StatusOr<const Plan*> PlanFor(const BlasProblem& problem, std::byte* workspace,
+                                      Trial try_out);
   absl::Status Run(const Plan& plan, const BlasOperands& operands, std::byte* workspace,
                    CUstream stream) const;
 
  private:
-  absl::StatusOr<std::shared_ptr<Plan>> MakePlan(const BlasProblem& problem,
-                                                 std::byte* workspace) const;
+  absl::StatusOr<std::shared_ptr<Plan>> MakePlan(const BlasProblem& problem, std::byte* workspace,
+                                                 Trial try_out) const;
 
   std::shared_ptr<void> handle_;
   int64_t workspace_bytes_ = 0;

@@ -32,6 +32,15 @@ class CudaDevice : public Device {
     return matmuls_.Prepare(step, operands.addresses);
   }
 
+  std::vector<Fallback> Fallbacks() const override {
+    std::vector<Fallback> fallbacks = matmuls_.fallbacks();
+    if (const absl::Status& refusal = queues_.functions().refusal(); !refusal.ok()) {
+      fallbacks.push_back(
+          {.message = absl::StrCat(refusal.message(), "; the driver compiled the PTX instead")});
+    }
+    return fallbacks;
+  }
+
   absl::Status Run(absl::Span<std::byte* const> buffers,
                    absl::FunctionRef<absl::Status()> issue) override {
     std::optional<Turn> turn;

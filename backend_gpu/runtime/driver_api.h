@@ -8,7 +8,7 @@
 #define MESHLOOM_DRIVER_FUNCTIONS(F)                                                              \
   F(cuInit) F(cuGetErrorName) F(cuGetErrorString)                                                 \
   F(cuDeviceGet) F(cuDeviceGetCount) F(cuDeviceGetName) F(cuDeviceGetAttribute)                   \
-  F(cuDeviceTotalMem) F(cuDeviceCanAccessPeer)                                                    \
+  F(cuDeviceTotalMem) F(cuDeviceCanAccessPeer) F(cuDeviceGetP2PAttribute)                         \
   F(cuDevicePrimaryCtxRetain) F(cuDevicePrimaryCtxRelease) F(cuCtxPushCurrent) F(cuCtxPopCurrent) \
   F(cuCtxEnablePeerAccess) F(cuCtxGetStreamPriorityRange)                                         \
   F(cuMemAlloc) F(cuMemFree) F(cuMemGetInfo) F(cuMemHostAlloc) F(cuMemFreeHost)                   \

@@ -1,5 +1,6 @@
 #include "backend_gpu/runtime/functions.h"
 
+#include <cstdlib>
 #include <limits>
 
 #include <absl/container/inlined_vector.h>
@@ -10,11 +11,17 @@ namespace meshloom::gpu {
 namespace {
 
 // The driver refuses a cubin for another architecture, and can then compile the PTX itself.
-absl::StatusOr<Owned<CUmodule>> LoadModule(Gpu& gpu, const CodeObject& object) {
+absl::StatusOr<Owned<CUmodule>> LoadModule(Gpu& gpu, const CodeObject& object,
+                                           absl::Status& refusal) {
   const DriverApi& driver = Use<DriverApi>();
   CUmodule module = nullptr;
-  if (object.binary.empty() ||
-      driver.cuModuleLoadData(&module, object.binary.data()) != CUDA_SUCCESS) {
+  // The driver's own variable for ignoring machine code.
+  const bool wants_ptx = absl::NullSafeStringView(std::getenv("CUDA_FORCE_PTX_JIT")) == "1";
+  if (!object.binary.empty() && !wants_ptx) {
+    refusal.Update(
+        driver.Check(driver.cuModuleLoadData(&module, object.binary.data()), "loading a cubin"));
+  }
+  if (module == nullptr) {
     const CUresult result = driver.cuModuleLoadData(&module, object.portable.c_str());
     if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
       return absl::FailedPreconditionError(absl::StrCat(
@@ -53,7 +60,7 @@ absl::StatusOr<std::shared_ptr<const Functions>> Functions::Load(
   const Gpu::Current current(gpu);
   std::shared_ptr<Functions> loaded(new Functions(code));
   for (size_t i = 0; i < objects.size(); ++i) {
-    MESHLOOM_ASSIGN(loaded->modules_.emplace_back(), LoadModule(gpu, objects[i]));
+    MESHLOOM_ASSIGN(loaded->modules_.emplace_back(), LoadModule(gpu, objects[i], loaded->refusal_));
     for (int number : code.FunctionsIn(objects, i)) {
       Function& function = loaded->functions_[number];
       function.code = &code.functions[number];

@@ -33,12 +33,15 @@ class Functions {
   }
   // One of the program's functions that belong to no kernel.
   const Function& Named(absl::string_view name) const { return functions_[numbers_.at(name)]; }
+  // Not OK if the driver refused a cubin, and compiled its PTX instead.
+  const absl::Status& refusal() const { return refusal_; }
 
  private:
   explicit Functions(const ProgramCode& code) : code_(code), functions_(code.functions.size()) {}
 
   const ProgramCode& code_;
   std::vector<Owned<CUmodule>> modules_;
+  absl::Status refusal_;
   std::vector<Function> functions_;
   absl::flat_hash_map<std::string, int> numbers_;
 };

@@ -28,16 +28,30 @@ absl::StatusOr<GpuInfo> DescribeGpu(int ordinal) {
   MESHLOOM_TRY(MESHLOOM_CU(cuDeviceGetName, name, sizeof(name) - 1, device));
   size_t memory = 0;
   MESHLOOM_TRY(MESHLOOM_CU(cuDeviceTotalMem, &memory, device));
-  int major = 0, minor = 0;
+  int major = 0, minor = 0, kilohertz = 0, memory_kilohertz = 0, bus_bits = 0;
   for (const auto& [value, attribute] :
        {std::pair{&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
         {&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+        {&kilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE},
+        {&memory_kilohertz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE},
+        {&bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH},
         {&info.processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT}}) {
     MESHLOOM_TRY(MESHLOOM_CU(cuDeviceGetAttribute, value, attribute, device));
   }
   info.name = name;
   info.memory_bytes = memory;
   info.compute_capability = 10 * major + minor;
+  info.clock_hertz = 1e3 * kilohertz;
+  info.memory_bytes_per_second = 2e3 * memory_kilohertz * bus_bits / 8;  // Twice a clock.
+  if (info.count == 1) return info;
+
+  // The driver does not name its links, but only NVLink carries atomics.
+  CUdevice peer = 0;
+  int atomics = 0;
+  MESHLOOM_TRY(MESHLOOM_CU(cuDeviceGet, &peer, (ordinal + 1) % info.count));
+  MESHLOOM_TRY(MESHLOOM_CU(cuDeviceGetP2PAttribute, &atomics,
+                           CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device, peer));
+  info.only_pcie = atomics == 0;
   return info;
 }
 

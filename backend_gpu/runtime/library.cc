@@ -50,6 +50,10 @@ std::vector<std::string> Candidates(const LibraryName& name) {
   }
   constexpr char kPackages[] = "lib/python3*/*-packages/";
   std::vector<std::string> paths;
+  // If this code is in a wheel, its neighbours come first: pip chose their versions.
+  if (Dl_info self; dladdr(reinterpret_cast<void*>(&Candidates), &self) != 0) {
+    AddPipFiles(name, fs::path(self.dli_fname).parent_path().string(), "../", paths);
+  }
   for (const std::string& prefix : PathsIn("VIRTUAL_ENV"))
     AddPipFiles(name, prefix, kPackages, paths);
   paths.push_back(name.file);
@@ -59,10 +63,6 @@ std::vector<std::string> Candidates(const LibraryName& name) {
   }
   paths.insert(paths.end(), {"/usr/local/cuda/lib64/" + name.file, "/opt/cuda/lib64/" + name.file});
 
-  // If this code is in a wheel, its neighbours come first.
-  if (Dl_info self; dladdr(reinterpret_cast<void*>(&Candidates), &self) != 0) {
-    AddPipFiles(name, fs::path(self.dli_fname).parent_path().string(), "../", paths);
-  }
   for (const auto& [variable, packages] : {std::pair{"PYTHONPATH", StrCat("")},
                                            {"CONDA_PREFIX", kPackages},
                                            {"HOME", StrCat(".local/", kPackages)},

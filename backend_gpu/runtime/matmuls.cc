@@ -114,8 +114,7 @@ std::vector<BlasProblem> BatchedProblems(const HostProgram& program, const Matmu
   const MatrixProduct& first = matmul.products[0];
   BlasProblem strided = ProblemOf(first, matmul.allow_tf32);
   strided.batch *= matmul.products.size();
-  if (matmul.products.size() == 1 || strided.batch > kMaxBatch || !ScalesAreAligned(first))
-    return {};
+  if (matmul.products.size() == 1 || strided.batch > kMaxBatch) return {};
   for (const MatrixProduct& product : matmul.products) {
     if (!AreAlike(first, product)) return {};
     for (int i = 0; i < 4; ++i) {
@@ -197,28 +196,39 @@ absl::Status LaunchGenerated(const Function& function, const MatrixProduct& prod
 
 }  // namespace
 
-absl::Status Matmuls::AddCalls(const Step& step, int index, std::vector<Call>& calls) {
+absl::Status Matmuls::Plan(const Step& step, Call& call, absl::Span<const BlasOperands> products) {
+  if (!ScalesAreAligned(std::get<Matmul>(step.action).products[call.product])) {
+    return absl::OkStatus();
+  }
+  const auto try_out = [&](const Blas::Plan& plan) -> absl::Status {
+    if (call.problem.pointer_arrays) MESHLOOM_TRY(tables_.Reserve());
+    return Warm(step, {call.product, /*first_batch=*/0, call.problem, &plan},
+                {products.begin(), products.end()});
+  };
+  MESHLOOM_ASSIGN(call.plan, blas_->PlanFor(call.problem, queues_.workspace(step.stream), try_out));
+  return absl::OkStatus();
+}
+
+absl::Status Matmuls::AddCalls(const Step& step, int index, absl::Span<const BlasOperands> products,
+                               std::vector<Call>& calls) {
   const auto& matmul = std::get<Matmul>(step.action);
   const MatrixProduct& product = matmul.products[index];
   const int64_t batch = BatchCount(*product.out);
   for (int64_t first = 0; first < batch; first += kMaxBatch) {
     Call& call = calls.emplace_back(Call{index, first, ProblemOf(product, matmul.allow_tf32)});
     call.problem.batch = std::min(batch - first, kMaxBatch);
-    const auto plan = [&]() -> absl::StatusOr<const Blas::Plan*> {
-      if (!ScalesAreAligned(product)) return nullptr;
-      return blas_->PlanFor(call.problem, queues_.workspace(step.stream));
-    };
-    MESHLOOM_ASSIGN(call.plan, plan());
+    MESHLOOM_TRY(Plan(step, call, products));
     if (call.plan != nullptr) continue;
     call.function = &queues_.functions().Named(FallbackMatmul(product).name);
     call.problem.activation = Activation::kNone;
     call.problem.bias_alignment = 0;
-    MESHLOOM_ASSIGN(call.plan, plan());
+    MESHLOOM_TRY(Plan(step, call, products));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Matmuls::Call>> Matmuls::ChooseCalls(const Step& step) {
+absl::StatusOr<std::vector<Matmuls::Call>> Matmuls::ChooseCalls(
+    const Step& step, absl::Span<const BlasOperands> products) {
   const auto& matmul = std::get<Matmul>(step.action);
   for (const MatrixProduct& product : matmul.products) {
     if (product.epilogue || product.out->dims.size() > 3) {
@@ -226,12 +236,13 @@ absl::StatusOr<std::vector<Matmuls::Call>> Matmuls::ChooseCalls(const Step& step
     }
   }
   for (const BlasProblem& problem : BatchedProblems(program_, matmul)) {
-    MESHLOOM_ASSIGN(const Blas::Plan* plan,
-                    blas_->PlanFor(problem, queues_.workspace(step.stream)));
-    if (plan != nullptr) return std::vector<Call>{{.problem = problem, .plan = plan}};
+    Call call = {.problem = problem};
+    MESHLOOM_TRY(Plan(step, call, products));
+    if (call.plan != nullptr) return std::vector{call};
   }
   std::vector<Call> calls;
-  for (size_t i = 0; i < matmul.products.size(); ++i) MESHLOOM_TRY(AddCalls(step, i, calls));
+  for (size_t i = 0; i < matmul.products.size(); ++i)
+    MESHLOOM_TRY(AddCalls(step, i, products, calls));
   return calls;
 }
 
@@ -271,7 +282,6 @@ absl::Status Matmuls::Warm(const Step& step, Call call, std::vector<BlasOperands
   if (absl::IsResourceExhausted(scratch.status())) return absl::OkStatus();
   MESHLOOM_TRY(scratch.status());
   for (int64_t i = 0; i < copies; ++i) products[call.product + i].d = scratch->get() + i * bytes;
-  call.first_batch = 0;
   MESHLOOM_TRY(CallBlas(step, call, products));
   MESHLOOM_TRY(queues_.Synchronize());
   scratch->reset();
@@ -283,11 +293,21 @@ absl::Status Matmuls::Prepare(const Step& step, absl::Span<std::byte* const> add
   if (blas_ == nullptr) {
     MESHLOOM_ASSIGN(blas_, Blas::Make(queues_.gpu(), shares_gpu_));
   }
-  MESHLOOM_ASSIGN(calls_[step.id], ChooseCalls(step));
-  for (const Call& call : calls_[step.id]) {
-    if (call.plan == nullptr || !warm_.insert(call.plan).second) continue;
-    if (call.problem.pointer_arrays) MESHLOOM_TRY(tables_.Reserve());
-    MESHLOOM_TRY(Warm(step, call, OperandsOf(std::get<Matmul>(step.action), addresses)));
+  const auto& matmul = std::get<Matmul>(step.action);
+  std::vector<Call>& calls = calls_[step.id];
+  MESHLOOM_ASSIGN(calls, ChooseCalls(step, OperandsOf(matmul, addresses)));
+
+  const bool without_library = std::ranges::count(calls, nullptr, &Call::plan) > 0;
+  const char* outcome = nullptr;
+  if (without_library) {
+    outcome = "this matmul, so a generated kernel without tensor cores runs it, many times slower";
+  } else if (std::ranges::any_of(calls,
+                                 [](const Call& call) { return call.function != nullptr; })) {
+    outcome = "this matmul's bias or activation, so a generated kernel applies that";
+  }
+  if (outcome != nullptr) {
+    fallbacks_.push_back(
+        {&step, without_library, absl::StrCat("fallback: cuBLASLt declined ", outcome)});
   }
   return absl::OkStatus();
 }

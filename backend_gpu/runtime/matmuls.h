@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <vector>
 
 #include "backend_gpu/runtime/blas.h"
@@ -10,7 +9,7 @@
 
 namespace meshloom::gpu {
 
-// Runs one device's matmul steps, each in the first way that cuBLASLt has an algorithm for:
+// Runs one device's matmul steps, each in the first way that cuBLASLt offers and then runs:
 //
 //   1. all its products in one call, a fixed stride apart or through arrays of pointers;
 //   2. a call for each product;
@@ -26,6 +25,7 @@ class Matmuls {
   absl::Status Prepare(const Step& step, absl::Span<std::byte* const> addresses);
   absl::Status Multiply(const Step& step, absl::Span<std::byte* const> addresses);
 
+  const std::vector<Fallback>& fallbacks() const { return fallbacks_; }
   const PointerTables& tables() const { return tables_; }
 
  private:
@@ -38,8 +38,12 @@ class Matmuls {
     const Function* function = nullptr;
   };
 
-  absl::StatusOr<std::vector<Call>> ChooseCalls(const Step& step);
-  absl::Status AddCalls(const Step& step, int index, std::vector<Call>& calls);
+  absl::StatusOr<std::vector<Call>> ChooseCalls(const Step& step,
+                                                absl::Span<const BlasOperands> products);
+  absl::Status AddCalls(const Step& step, int index, absl::Span<const BlasOperands> products,
+                        std::vector<Call>& calls);
+  // Gives `call` the plan for its problem, or none.
+  absl::Status Plan(const Step& step, Call& call, absl::Span<const BlasOperands> products);
   absl::Status CallBlas(const Step& step, const Call& call,
                         absl::Span<const BlasOperands> products);
   absl::Status Warm(const Step& step, Call call, std::vector<BlasOperands> products);
@@ -50,7 +54,7 @@ class Matmuls {
   std::unique_ptr<Blas> blas_;
   PointerTables tables_;
   absl::flat_hash_map<int, std::vector<Call>> calls_;  // By step.
-  std::set<const Blas::Plan*> warm_;
+  std::vector<Fallback> fallbacks_;
 };
 
 }  // namespace meshloom::gpu

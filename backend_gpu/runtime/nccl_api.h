@@ -7,7 +7,7 @@
 // clang-format off
 #define MESHLOOM_NCCL_FUNCTIONS(F)                                                              \
   F(ncclGetErrorString) F(ncclGetUniqueId) F(ncclCommInitRankConfig) F(ncclCommGetAsyncError)   \
-  F(ncclCommFinalize) F(ncclCommDestroy) F(ncclCommAbort) F(ncclGroupStart) F(ncclGroupEnd)     \
+  F(ncclCommSplit)    F(ncclCommDestroy) F(ncclCommAbort) F(ncclGroupStart) F(ncclGroupEnd)     \
   F(ncclAllGather) F(ncclReduceScatter) F(ncclAllReduce) F(ncclSend) F(ncclRecv)
 // clang-format on
 

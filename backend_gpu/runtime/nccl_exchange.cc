@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <ranges>
 #include <set>
 #include <thread>
 #include <utility>
 
 #include "backend_gpu/runtime/copy_exchange.h"
 #include "backend_gpu/runtime/nccl_api.h"
+#include "backend_gpu/source/kernel_code.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/printer.h"
 
@@ -98,17 +100,14 @@ Dims WarmUpOffsets(const Collective& miniature) {
   return offsets;
 }
 
-// `count` unique ids, one after another, and the same in every process.
-absl::StatusOr<std::string> MakeIds(size_t count, Cluster* cluster) {
-  std::string ids;
-  for (size_t i = 0; i < count && (cluster == nullptr || cluster->rank() == 0); ++i) {
-    ncclUniqueId id;
-    MESHLOOM_TRY(MESHLOOM_NCCL(ncclGetUniqueId, &id));
-    ids.append(id.internal, sizeof(id.internal));
-  }
-  if (cluster == nullptr) return ids;
+// The same in every process.
+absl::StatusOr<std::string> MakeId(Cluster* cluster) {
+  ncclUniqueId id = {};
+  if (cluster == nullptr || cluster->rank() == 0) MESHLOOM_TRY(MESHLOOM_NCCL(ncclGetUniqueId, &id));
+  std::string bytes(id.internal, sizeof(id.internal));
+  if (cluster == nullptr) return bytes;
   MESHLOOM_ASSIGN(const std::vector<std::string> all,
-                  cluster->Gather("starting NCCL", std::move(ids)));
+                  cluster->Gather("starting NCCL", std::move(bytes)));
   return all[0];
 }
 
@@ -118,6 +117,11 @@ Dims ConnectionKey(const Collective& collective, int clique) {
   int64_t bytes = 0;
   for (const Transfer& transfer : collective.transfers) {
     bytes += transfer.send.byte_size();
+    // The switch reduces only some types in some ways.
+    if (Reduces(collective)) {
+      key.insert(key.end(),
+                 {ReductionType(transfer.send.type), static_cast<int>(collective.combiner)});
+    }
     for (const DevicePair& pair : transfer.pairs) key.insert(key.end(), {pair.source, pair.target});
   }
   key.push_back(std::bit_width<uint64_t>(std::min(bytes, kMaxWarmUpBytes)));
@@ -130,26 +134,17 @@ absl::StatusOr<NcclPlan> NcclPlan::Make(absl::Span<const Step* const> steps, int
                                         Cluster* cluster) {
   MESHLOOM_TRY(Loaded<NcclApi>().status());
   const DeviceGroups everyone({Sequence(0, device_count)});
-  NcclPlan plan;
+  NcclPlan plan = {.device_count = device_count};
   std::set<Dims> connections;
   for (const Step* step : steps) {
     const auto& collective = std::get<Collective>(step->action);
     const DeviceGroups& groups = collective.kind == Kind::kPermute ? everyone : collective.groups;
-    const int clique =
-        std::ranges::find(plan.cliques, groups, &Clique::groups) - plan.cliques.begin();
-    if (clique == plan.cliques.size()) plan.cliques.push_back({groups});
+    const int clique = std::ranges::find(plan.cliques, groups) - plan.cliques.begin();
+    if (clique == plan.cliques.size()) plan.cliques.push_back(groups);
     plan.clique_of_step[step->id] = clique;
     if (connections.insert(ConnectionKey(collective, clique)).second) plan.warm_ups.push_back(step);
   }
-  size_t count = 0;
-  for (const Clique& clique : plan.cliques) count += clique.groups.groups().size();
-  MESHLOOM_ASSIGN(const std::string ids, MakeIds(count, cluster));
-  count = 0;
-  for (Clique& clique : plan.cliques) {
-    while (clique.ids.size() < clique.groups.groups().size()) {
-      clique.ids.push_back(ids.substr(count++ * sizeof(ncclUniqueId), sizeof(ncclUniqueId)));
-    }
-  }
+  MESHLOOM_ASSIGN(plan.id, MakeId(cluster));
   return plan;
 }
 
@@ -157,39 +152,45 @@ int64_t NcclExchange::WorkspaceBytes(const Collective& collective) {
   return WarmUpOffsets(Miniature(collective)).back();
 }
 
-// Until then, the last call may not have reached its stream.
-absl::Status NcclExchange::AwaitReady(ncclComm_t communicator,
-                                      absl::FunctionRef<std::string()> describe) const {
+// Until the last call on the non-blocking communicator has taken effect.
+absl::Status NcclExchange::AwaitWorld() const {
+  const std::string subject = StrCat("connecting NCCL on device ", device_);
   for (const Clock::time_point start = Clock::now();;) {
     MESHLOOM_TRY(rendezvous_.status());
     ncclResult_t state = ncclSuccess;
-    MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommGetAsyncError, communicator, &state));
-    if (state == ncclSuccess) return absl::OkStatus();
-    const auto subject = [&] { return StrCat(describe(), " on device ", device_); };
-    if (state != ncclInProgress) return Use<NcclApi>().Check(state, subject().c_str());
-    const Clock::duration waited = Clock::now() - start;
-    if (waited > rendezvous_.timeout()) return rendezvous_.Stuck(subject());
-    std::this_thread::sleep_for(
-        std::min<Clock::duration>(waited / 8, std::chrono::milliseconds(1)));
+    MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommGetAsyncError, communicators_[0], &state));
+    if (state != ncclInProgress) return Use<NcclApi>().Check(state, subject.c_str());
+    if (Clock::now() - start > rendezvous_.timeout()) return rendezvous_.Stuck(subject);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 
-absl::Status NcclExchange::Join(const NcclPlan::Clique& clique) {
+absl::Status NcclExchange::Join() {
   const std::lock_guard calling(calling_);
   MESHLOOM_TRY(rendezvous_.status());
-  const DeviceGroups::Place place = clique.groups.PlaceOf(device_);
-  ncclUniqueId id;
-  std::memcpy(id.internal, clique.ids[place.group].data(), sizeof(id.internal));
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  ncclComm_t communicator = nullptr;
-  MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommInitRankConfig, &communicator, clique.groups.group_size(), id,
-                             place.rank, &config));
-  {
+  const auto keep = [&](ncclComm_t communicator) {
     const std::lock_guard lock(mutex_);
     communicators_.push_back(communicator);
+  };
+  ncclUniqueId id;
+  std::memcpy(id.internal, plan_.id.data(), sizeof(id.internal));
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t world = nullptr;
+  MESHLOOM_TRY(
+      MESHLOOM_NCCL(ncclCommInitRankConfig, &world, plan_.device_count, id, device_, &config));
+  keep(world);
+  MESHLOOM_TRY(AwaitWorld());
+
+  config.blocking = 1;
+  for (const DeviceGroups& clique : plan_.cliques) {
+    const DeviceGroups::Place place = clique.PlaceOf(device_);
+    MESHLOOM_TRY(
+        MESHLOOM_NCCL(ncclCommSplit, world, place.group, place.rank, &splitting_, &config));
+    MESHLOOM_TRY(AwaitWorld());
+    keep(splitting_);
   }
-  return AwaitReady(communicator, [] { return "connecting NCCL"; });
+  return absl::OkStatus();
 }
 
 absl::Status NcclExchange::WarmUp(const Step& step) {
@@ -205,7 +206,7 @@ absl::Status NcclExchange::WarmUp(const Step& step) {
 // NCCL allocates as it connects, which it does lazily. That must not meet a running collective, so
 // the devices go through these stages together.
 absl::Status NcclExchange::Connect() {
-  for (const NcclPlan::Clique& clique : plan_.cliques) MESHLOOM_TRY(Join(clique));
+  MESHLOOM_TRY(Join());
   for (const Step* step : plan_.warm_ups) {
     MESHLOOM_TRY(rendezvous_.Barrier());
     MESHLOOM_TRY(WarmUp(*step));
@@ -218,12 +219,17 @@ absl::Status NcclExchange::Enqueue(const Step& step, const Collective& collectiv
                                    absl::Span<std::byte* const> addresses) {
   const std::lock_guard calling(calling_);
   MESHLOOM_TRY(rendezvous_.status());
-  ncclComm_t communicator = communicators_[plan_.clique_of_step.at(step.id)];
+  ncclComm_t communicator = communicators_[1 + plan_.clique_of_step.at(step.id)];
   // Two communicators that run at once on a GPU can deadlock.
   if (last_end_ != nullptr && last_stream_ != step.stream) {
     MESHLOOM_TRY(queues_.Wait(step.stream, last_end_.get()));
   }
   MESHLOOM_ASSIGN(Owned<CUevent> begin, queues_.Mark(step.stream));
+  {
+    // A call that has to connect waits for its peers, so the watchdog times that too.
+    const std::lock_guard lock(mutex_);
+    pending_.push_back({&step, std::move(begin)});
+  }
   MESHLOOM_TRY(MESHLOOM_NCCL(ncclGroupStart));
   absl::Status status;
   for (size_t i = 0; i < collective.transfers.size() && status.ok(); ++i) {
@@ -232,12 +238,11 @@ absl::Status NcclExchange::Enqueue(const Step& step, const Collective& collectiv
   }
   status.Update(MESHLOOM_NCCL(ncclGroupEnd));
   MESHLOOM_TRY(status);
-  MESHLOOM_TRY(AwaitReady(communicator, [&] { return CollectiveTitle(step); }));
 
   MESHLOOM_ASSIGN(last_end_, queues_.Mark(step.stream));
   last_stream_ = step.stream;
   const std::lock_guard lock(mutex_);
-  pending_.push_back({&step, std::move(begin), last_end_});
+  pending_.back().end = last_end_;
   return absl::OkStatus();
 }
 
@@ -258,59 +263,51 @@ std::string NcclExchange::Running() {
 }
 
 absl::Status NcclExchange::CheckHealth() {
+  const std::unique_lock calling(calling_, std::try_to_lock);
   const std::lock_guard lock(mutex_);
   if (pending_.empty()) return absl::OkStatus();
   const Gpu::Current current(queues_.gpu());
   const auto reached = [](const Owned<CUevent>& event) {
-    return Use<DriverApi>().cuEventQuery(event.get()) != CUDA_ERROR_NOT_READY;
+    return event != nullptr && Use<DriverApi>().cuEventQuery(event.get()) != CUDA_ERROR_NOT_READY;
   };
   while (!pending_.empty() && reached(pending_.front().end)) pending_.pop_front();
   if (pending_.empty() || !reached(pending_.front().begin)) return absl::OkStatus();
 
   Pending& running = pending_.front();
   const std::string subject = StrCat(CollectiveTitle(*running.step), " on device ", device_);
-  ncclResult_t state = ncclSuccess;
-  MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommGetAsyncError,
-                             communicators_[plan_.clique_of_step.at(running.step->id)], &state));
-  MESHLOOM_TRY(Use<NcclApi>().Check(state, subject.c_str()));
+  if (calling.owns_lock()) {
+    ncclComm_t communicator = communicators_[1 + plan_.clique_of_step.at(running.step->id)];
+    ncclResult_t state = ncclSuccess;
+    MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommGetAsyncError, communicator, &state));
+    MESHLOOM_TRY(Use<NcclApi>().Check(state, subject.c_str()));
+  }
   running.running_since = running.running_since.value_or(Clock::now());
   if (Clock::now() - *running.running_since <= rendezvous_.timeout()) return absl::OkStatus();
   return rendezvous_.Stuck(subject);
 }
 
-void NcclExchange::Abort(absl::Span<NcclExchange* const> all) {
-  const NcclApi& nccl = Use<NcclApi>();
-  // A device's thread sees the failure and leaves NCCL, unless a full launch queue holds it there.
+void NcclExchange::End(absl::Span<NcclExchange* const> all, bool abort) {
+  // A device's thread sees a failure and leaves NCCL, unless a full launch queue or a missing peer
+  // holds it there. Then only the abort frees it.
   const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
-  std::vector<ncclComm_t> communicators;
+  std::vector<std::vector<ncclComm_t>> communicators;
   for (NcclExchange* exchange : all) {
     const std::unique_lock calling(exchange->calling_, deadline);
     const std::lock_guard lock(exchange->mutex_);
-    std::ranges::copy(std::exchange(exchange->communicators_, {}),
-                      std::back_inserter(communicators));
+    communicators.push_back(std::exchange(exchange->communicators_, {}));
   }
-  nccl.ncclGroupStart();
-  for (ncclComm_t communicator : communicators) nccl.ncclCommAbort(communicator);
-  nccl.ncclGroupEnd();
-}
 
-absl::Status NcclExchange::Close(absl::Span<NcclExchange* const> all) {
-  for (NcclExchange* exchange : all) {
-    for (ncclComm_t communicator : exchange->communicators_) {
-      MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommFinalize, communicator));
+  // Without a current context, NCCL would make one on GPU 0.
+  const NcclApi& nccl = Use<NcclApi>();
+  const Gpu::Current first(all[0]->queues_.gpu());
+  nccl.ncclGroupStart();
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Gpu::Current current(all[i]->queues_.gpu());
+    for (ncclComm_t communicator : std::views::reverse(communicators[i])) {
+      (abort ? nccl.ncclCommAbort : nccl.ncclCommDestroy)(communicator);
     }
   }
-  for (NcclExchange* exchange : all) {
-    for (ncclComm_t communicator : exchange->communicators_) {
-      MESHLOOM_TRY(exchange->AwaitReady(communicator, [] { return "closing NCCL"; }));
-    }
-  }
-  for (NcclExchange* exchange : all) {
-    for (ncclComm_t communicator : std::exchange(exchange->communicators_, {})) {
-      Use<NcclApi>().ncclCommDestroy(communicator);
-    }
-  }
-  return absl::OkStatus();
+  nccl.ncclGroupEnd();
 }
 
 }  // namespace meshloom::gpu

@@ -33,7 +33,7 @@ Session::Session(const HostProgram& program, std::vector<std::shared_ptr<Gpu>> g
 
 // NCCL takes only one rank a GPU. A permute is a plain copy wherever the GPUs reach each other.
 bool Session::CopiesServe(const Collective& collective) const {
-  if (shares_gpus_ || gpus_.size() == 1) return true;
+  if (shares_gpus_) return true;
   if (collective.kind != Collective::Kind::kPermute || devices_.size() < gpus_.size()) return false;
   return std::ranges::all_of(collective.transfers, [&](const Transfer& transfer) {
     return std::ranges::all_of(transfer.pairs, [&](const DevicePair& pair) {
@@ -149,9 +149,7 @@ Session::~Session() {
   closing_changed_.notify_one();
   watchdog_.join();
   const Turn turn;
-  if (!rendezvous_.status().ok() || !NcclExchange::Close(AllNccl()).ok()) {
-    NcclExchange::Abort(AllNccl());
-  }
+  (rendezvous_.status().ok() ? NcclExchange::Close : NcclExchange::Abort)(AllNccl());
 }
 
 }  // namespace meshloom::gpu

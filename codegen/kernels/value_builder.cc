@@ -1,6 +1,7 @@
 #include "codegen/kernels/value_builder.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace meshloom {
 
@@ -18,6 +19,13 @@ ValueId ValueBuilder::Add(Value value) {
 ValueId ValueBuilder::Holding(ValueId id, ElementType stored) {
   if (stored != TypeOf(id)) exact_in_[id] = stored;
   return id;
+}
+
+bool ValueBuilder::Holds(ValueId id, ElementType stored) const {
+  const auto* constant = std::get_if<ConstantOp>(&values_[id].op);
+  if (constant == nullptr || TypeOf(id) != ElementType::kF32) return exact_in_[id] == stored;
+  const auto value = std::bit_cast<float>(static_cast<uint32_t>(constant->bits));
+  return Literal::Scalar(stored, value).GetDouble(0) == value;
 }
 
 ValueId ValueBuilder::Constant(const Literal& scalar) {

@@ -36,6 +36,7 @@ class ValueBuilder {
   ValueId AsStored(ValueId x, ElementType stored);
   // Notes that `stored` holds the value exactly.
   ValueId Holding(ValueId id, ElementType stored);
+  bool Holds(ValueId id, ElementType stored) const;
   // The value to hand to a store of `stored`, which does its own rounding.
   ValueId ForStore(ValueId x, ElementType stored) const;
 

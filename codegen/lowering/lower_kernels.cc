@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "codegen/kernels/reciprocals.h"
 #include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
@@ -19,6 +20,15 @@ std::string KernelName(const Computation& body) {
   std::string name = Info(named->opcode()).name;
   std::ranges::replace(name, '-', '_');
   return name;
+}
+
+int64_t MultiplyAdds(const Computation& body) {
+  int64_t count = 0;
+  for (const Instruction* op : body.PostOrder()) {
+    const bool of_terms = op->origin != nullptr && op->origin->multiplies_terms;
+    if (of_terms && Has(*op, kCommutative)) count += op->shape.element_count();
+  }
+  return count;
 }
 
 std::vector<KernelOperand> KernelOperands(Frame& frame, const Instruction& fusion) {
@@ -105,7 +115,11 @@ absl::Status LowerLoopFusion(Frame& frame, const Instruction& fusion) {
                                          ? DraftUpdate(frame, fusion)
                                          : DraftKernel(frame, fusion, {}, nullptr));
   if (draft.program.stores.empty()) return absl::OkStatus();
-  frame.builder().Emit(frame.builder().TileLaunch(std::move(draft), KernelName(*fusion.called[0])));
+  const Computation& body = *fusion.called[0];
+  if (frame.lowering().context.target.is_cuda()) ShareReciprocals(draft);
+  Launch launch = frame.builder().TileLaunch(std::move(draft), KernelName(body));
+  launch.multiply_adds = MultiplyAdds(body);
+  frame.builder().Emit(std::move(launch));
   return absl::OkStatus();
 }
 

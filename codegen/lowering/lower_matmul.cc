@@ -54,9 +54,10 @@ class MatmulLowering {
   absl::Status Run() {
     std::optional<LibraryEpilogue> epilogue = LibraryEpilogue{};
     if (op_.is(Opcode::kFusion)) epilogue = MatchFusion();
-    limits_ = {cuda_, ReadsDynamicSlices(op_.operands()), /*has_tile_epilogue=*/!epilogue};
-    lhs_ = Input(*dot_->operand(0));
-    rhs_ = Input(*dot_->operand(1));
+    limits_ = LimitsFor(*dot_, op_.operands(), cuda_);
+    limits_.has_tile_epilogue = !epilogue;
+    lhs_ = Operand(0);
+    rhs_ = Operand(1);
     if (!epilogue) return EmitWithTileEpilogue();
     EmitWithLibraryEpilogue(*epilogue);
     return absl::OkStatus();
@@ -80,6 +81,18 @@ class MatmulLowering {
   View Input(const Instruction& value) {
     const bool fused = op_.is(Opcode::kFusion);
     return frame_.ViewOf(fused ? *op_.operand(value.as<ParameterAttrs>().number) : value);
+  }
+
+  bool StartsWell(const View& view) const {
+    return !limits_.eight_bit || view.offset.KnownDivisor() % kMatrixAlignment == 0;
+  }
+
+  View Operand(int side) {
+    View view = Input(*dot_->operand(side));
+    if (StartsWell(view)) return view;
+    View aligned = builder_.NewTemporary({view.type, view.dims}, "operand");
+    builder_.Copy(view, aligned);
+    return aligned;
   }
 
   // Canonicalization has seen to this, unless an operand ended up strided inside something else.
@@ -123,7 +136,7 @@ class MatmulLowering {
     if (bias) busy.push_back(*bias);
     const auto fits = [&](const View& out) {
       const std::optional<MatmulPlan> plan = PlanFor(out.strides);
-      if (!plan || MayOverlapAny(out, busy)) return false;
+      if (!plan || !StartsWell(out) || MayOverlapAny(out, busy)) return false;
       if (addend && MayOverlap(out, *addend) && !SameElements(out, *addend)) return false;
       return !bias || (!plan->swapped && plan->n.size == bias->dims[0]);
     };
@@ -139,7 +152,9 @@ class MatmulLowering {
     if (epilogue.bias != nullptr) bias = builder_.Dense(Input(*epilogue.bias));
     const View out = PlaceResult(addend, bias);
     frame_.Define(op_, out);
-    if (addend && addend->strides != out.strides) builder_.Copy(*std::exchange(addend, out), out);
+    if (addend && (addend->strides != out.strides || !StartsWell(*addend))) {
+      builder_.Copy(*std::exchange(addend, out), out);
+    }
 
     const MatmulPlan plan = *PlanFor(out.strides);
     for (int64_t pass = 0; pass < plan.passes.size; ++pass, addend = out) {
@@ -151,7 +166,25 @@ class MatmulLowering {
         product.bias = bias;
         product.activation = ActivationOf(epilogue);
       }
-      Emit(product);
+      EmitInBands(product);
+    }
+  }
+
+  // cuBLASLt may refuse an integer product of more rows than this.
+  void EmitInBands(const MatrixProduct& whole) {
+    constexpr int64_t kMaxIntegerRows = 65536;
+    const int64_t rows = whole.lhs.dims.end()[-2];
+    const int64_t band = cuda_ && whole.lhs.type == ElementType::kS8 ? kMaxIntegerRows : rows;
+    for (int64_t first = 0; first < rows; first += band) {
+      MatrixProduct part = whole;
+      const auto cut = [&](View& view) {
+        view.offset = view.offset + first * view.strides.end()[-2] * ByteWidth(view.type);
+        view.dims.end()[-2] = std::min(band, rows - first);
+      };
+      cut(part.lhs);
+      cut(*part.out);
+      if (part.addend) cut(*part.addend);
+      Emit(part);
     }
   }
 

@@ -183,6 +183,7 @@ class StepMerger {
     }
     std::ranges::copy(added.parameters, std::back_inserter(kernel.parameters));
     kernel.scalar_count += added.scalar_count;
+    launch.multiply_adds += extra.multiply_adds;
     std::ranges::move(extra.arguments, std::back_inserter(launch.arguments));
     std::ranges::move(extra.scalars, std::back_inserter(launch.scalars));
   }

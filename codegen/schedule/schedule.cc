@@ -15,6 +15,7 @@
 #include "codegen/schedule/plan_arena.h"
 #include "codegen/schedule/step_cost.h"
 #include "runtime/statistics.h"
+#include "runtime/steps.h"
 
 namespace meshloom {
 namespace {
@@ -53,7 +54,8 @@ class BlockScheduler {
     for (int i = 0; i < block.size(); ++i) {
       for (Block* inner : BlocksOf(block[i])) {
         blocks_.emplace_back(*inner, program, target);
-        places_.push_back({i, ExpectedRuns(block[i], *inner), live[i]});
+        places_.push_back(
+            {i, TripsOf(block[i]), std::holds_alternative<Branch>(block[i].action), live[i]});
         graph_.nodes[i].holds_link |= blocks_.back().communicates_;
       }
       communicates_ |= graph_.nodes[i].is_transfer || graph_.nodes[i].holds_link;
@@ -80,7 +82,8 @@ class BlockScheduler {
       const Ordering& inner =
           blocks_[i].Order(budget ? std::optional(*budget - place.outer_bytes) : std::nullopt);
       StepGraph::Node& node = graph_.nodes[place.step];
-      node.cost.seconds += place.runs * inner.seconds;
+      node.cost.seconds = place.is_branch ? std::max(node.cost.seconds, inner.seconds)
+                                          : node.cost.seconds + place.trips * inner.seconds;
       node.inner_bytes = std::max(node.inner_bytes, inner.peak_bytes);
     }
     if (!budget || !communicates_) return ordering_ = HideLatency(graph_, 0, Tactic::kKeepOrder);
@@ -102,7 +105,8 @@ class BlockScheduler {
  private:
   struct Place {
     int step;
-    double runs;
+    int64_t trips;
+    bool is_branch;
     int64_t outer_bytes;
   };
 

@@ -9,10 +9,6 @@ namespace meshloom {
 // interferes with other work.
 TransferCost StepCost(const Step& step, const HostProgram& program, const Target& target);
 
-// How often each block of a loop or branch is taken to run: a loop by its trips, or once if they
-// are unknown, and of a branch only the first.
-double ExpectedRuns(const Step& step, const Block& block);
-
 // The share of its usual pace at which work goes on beside a transfer.
 double PaceBeside(const TransferCost& transfer);
 

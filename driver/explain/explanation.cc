@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 
 #include "codegen/schedule/step_cost.h"
+#include "driver/gpu_target.h"
 #include "ir/sharding.h"
 #include "runtime/printer.h"
 #include "runtime/steps.h"
@@ -38,7 +39,10 @@ class Tally {
   void AddStep(const Finding& finding) {
     const Origin* origin = finding.origin.get();
     Add(absl::StrCat(finding.kind, "|", finding.detail, "|", finding.reason, "|",
-                     origin != nullptr ? absl::StrCat(origin->line, ":", origin->column) : ""),
+                     origin != nullptr
+                         ? absl::StrCat(origin->line, ":", origin->column, ":", origin->user_line)
+                         : "",
+                     finding.in_sent_bytes),
         finding, /*same_place=*/true);
   }
 
@@ -64,32 +68,67 @@ std::string Delivered(const Collective& collective) {
   return Shape(first.type, {elements}).ToString();
 }
 
+// What the predicted time leaves out of a step, if anything.
+std::string Uncosted(const Step& step) {
+  if (const auto* call = std::get_if<CustomCall>(&step.action)) {
+    return absl::StrCat("not costed: the work of the opaque call to ", call->target);
+  }
+  const auto* loop = std::get_if<Loop>(&step.action);
+  return loop != nullptr && !loop->trips
+             ? "not costed: this loop's length is unknown, so its time and counts are of one trip"
+             : "";
+}
+
+// A matmul's operand and columns, or the largest array that a kernel writes.
+std::string ShapesOf(const Step& step, const HostProgram& host) {
+  if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
+    const MatrixProduct& first = matmul->products.front();
+    return absl::StrCat(Shape(first.lhs.type, first.lhs.dims).ToString(), " x ",
+                        first.rhs.dims.back());
+  }
+  Shape largest = Shape(ElementType::kPred, {0});
+  ForEachView(step, host.kernels, [&](const View& view, Access access) {
+    if (access == Access::kRead || view.byte_size() <= largest.byte_size()) return;
+    largest = Shape(view.type, view.dims);
+  });
+  return largest.ToString();
+}
+
 void FindSteps(Explanation& out) {
   const HostProgram& host = out.program.host;
   Tally collectives;
   Tally work;
   Tally opaque;
-  ForEachCountedStep(host, [&](const Step& step, int64_t runs, int64_t sent_bytes) {
-    Finding row = {.origin = step.origin, .calls = runs};
+  Tally uncosted;
+  ForEachCountedStep(host, [&](const CountedStep& counted) {
+    const Step& step = counted.step;
+    const PredictedStep& predicted = out.timeline.steps[step.id];
+    Finding row = {.origin = step.origin, .calls = counted.runs};
+    if (const std::string message = Uncosted(step); !message.empty()) {
+      uncosted.AddStep({.kind = "cost-model", .reason = message, .origin = step.origin});
+    }
     if (const auto* collective = std::get_if<Collective>(&step.action)) {
       row.kind = std::string(Name(collective->kind));
       row.detail = Delivered(*collective);
       row.reason = step.origin != nullptr ? step.origin->cause : "";
-      row.bytes = sent_bytes;
-      row.seconds = out.timeline.steps[step.id].link_seconds;
-      row.exposed_seconds = out.timeline.steps[step.id].exposed_seconds;
+      row.bytes = counted.sent_bytes;
+      row.in_sent_bytes = counted.on_busiest_path;
+      row.seconds = predicted.link_seconds;
+      row.exposed_seconds = predicted.exposed_seconds;
       collectives.AddStep(row);
     } else if (const auto* call = std::get_if<CustomCall>(&step.action)) {
       row.kind = "opaque call";
       row.detail = call->target;
       opaque.AddStep(row);
-    } else if (std::holds_alternative<Matmul>(step.action) || !LaunchesOf(step).empty()) {
+    } else if (predicted.compute_seconds > 0) {
       row.kind = std::holds_alternative<Matmul>(step.action) ? "matmul" : "kernel";
       row.detail = StepTitle(step, host);
-      row.seconds = row.calls * StepCost(step, host, out.program.job.target).seconds;
+      row.reason = ShapesOf(step, host);
+      row.seconds = predicted.runs * StepCost(step, host, out.program.job.target).seconds;
       work.AddStep(row);
     }
   });
+  std::ranges::move(uncosted.Take(), std::back_inserter(out.warnings));
   out.collectives = collectives.Take();
   out.work = work.Take();
   out.opaque_calls = opaque.Take();
@@ -98,29 +137,24 @@ void FindSteps(Explanation& out) {
 void FindMemory(Explanation& out) {
   const HostProgram& host = out.program.host;
   constexpr int64_t kNever = INT64_MAX;
-  // Lives are ranges of positions in `out.memory`.
+  // Lives are ranges of positions in `levels`.
   std::vector<std::pair<int64_t, int64_t>> lives(host.buffers.size(), {kNever, kNever});
   std::vector<OriginPtr> writers(host.buffers.size());
-  MemoryLevel level;
+  Dims levels = {0};
   ForEachStep(host.steps, [&](const Step& step) {
-    if (step.stream == Stream::kCompute) {
-      level.seconds = std::max(level.seconds, out.timeline.steps[step.id].start_seconds);
-    }
     if (const auto* allocate = std::get_if<Allocate>(&step.action)) {
-      lives[allocate->buffer].first = out.memory.size();
-      level.temporary_bytes += host.buffers[allocate->buffer].bytes;
+      lives[allocate->buffer].first = levels.size();
+      levels.push_back(levels.back() + host.buffers[allocate->buffer].bytes);
     } else if (const auto* free = std::get_if<Free>(&step.action)) {
-      lives[free->buffer].second = out.memory.size();
-      level.temporary_bytes -= host.buffers[free->buffer].bytes;
-    } else {
-      return ForEachView(step, host.kernels, [&](const View& view, Access access) {
-        if (access != Access::kRead && !writers[view.buffer]) writers[view.buffer] = step.origin;
-      });
+      lives[free->buffer].second = levels.size();
+      levels.push_back(levels.back() - host.buffers[free->buffer].bytes);
     }
-    out.memory.push_back(level);
+    ForEachView(step, host.kernels, [&](const View& view, Access access) {
+      if (access != Access::kRead && !writers[view.buffer]) writers[view.buffer] = step.origin;
+    });
   });
-  const int64_t peak =
-      std::ranges::max_element(out.memory, {}, &MemoryLevel::temporary_bytes) - out.memory.begin();
+
+  const int64_t peak = std::ranges::max_element(levels) - levels.begin();
   constexpr const char* kKinds[] = {"argument", "result", "constant", "temporary"};
   for (size_t id = 0; id < host.buffers.size(); ++id) {
     const Buffer& buffer = host.buffers[id];
@@ -136,6 +170,9 @@ void FindMemory(Explanation& out) {
 }
 
 void FindRemarks(Explanation& out) {
+  if (out.program.job.target.estimated) {
+    out.warnings.push_back({.kind = "cost-model", .reason = kEstimatedTarget});
+  }
   for (const Remark& remark : out.program.remarks) {
     Finding row = {.kind = remark.pass, .reason = remark.message, .origin = remark.origin};
     if (remark.kind == Remark::Kind::kWarning) out.warnings.push_back(row);
@@ -144,67 +181,6 @@ void FindRemarks(Explanation& out) {
     row.gain_seconds = remark.gain_seconds;
     out.dots.push_back(std::move(row));
   }
-}
-
-class Unroller {
- public:
-  explicit Unroller(const Timeline& timeline) : timeline_(timeline) {}
-
-  void Unroll(const Block& block, double delay) {
-    for (const Step& step : block) {
-      const PredictedStep& predicted = timeline_.steps[step.id];
-      const StepTiming timing = {step.id, predicted.start_seconds + delay,
-                                 predicted.end_seconds + delay};
-      const std::vector<const Block*> inner = BlocksOf(step);
-      if (!inner.empty()) {
-        UnrollInside(step, inner, timing, delay);
-      } else if (timing.end_seconds > timing.start_seconds &&
-                 !std::holds_alternative<Wait>(step.action)) {
-        timings_.push_back(timing);
-      }
-    }
-  }
-
-  std::vector<StepTiming> Take() { return std::move(timings_); }
-
- private:
-  static constexpr size_t kMostUnrolled = 100'000;
-
-  void UnrollInside(const Step& step, absl::Span<const Block* const> inner, StepTiming whole,
-                    double delay) {
-    const auto* loop = std::get_if<Loop>(&step.action);
-    const int64_t trips = loop != nullptr ? loop->trips.value_or(1) : 1;
-    const double period = (whole.end_seconds - whole.start_seconds) / std::max<int64_t>(trips, 1);
-    for (int64_t trip = 0; trip < trips; ++trip) {
-      const size_t before = timings_.size();
-      if (trip > 0 && before > kMostUnrolled) {
-        return timings_.push_back(
-            {step.id, whole.start_seconds + trip * period, whole.end_seconds});
-      }
-      for (const Block* block : inner) {
-        if (ExpectedRuns(step, *block) > 0) Unroll(*block, delay + trip * period);
-      }
-      if (timings_.size() == before) return;
-    }
-  }
-
-  const Timeline& timeline_;
-  std::vector<StepTiming> timings_;
-};
-
-// Returns when the block ends.
-double PlayInTurn(const Block& block, double now, const HostProgram& program, const Target& target,
-                  Timeline& timeline) {
-  for (const Step& step : block) {
-    timeline.steps[step.id].start_seconds = now;
-    if (!std::holds_alternative<Wait>(step.action)) now += StepCost(step, program, target).seconds;
-    for (const Block* inner : BlocksOf(step)) {
-      now +=
-          ExpectedRuns(step, *inner) * (PlayInTurn(*inner, now, program, target, timeline) - now);
-    }
-    timeline.steps[step.id].end_seconds = now;
-  }
-  return now;
 }
 
 }  // namespace
@@ -229,7 +205,7 @@ Findings FoldLayers(const Findings& findings) {
     // The figures keep apart arrays of different sizes.
     tally.Add(absl::StrCat(WithoutDigits(names), origin.axes, origin.user_file, origin.user_line,
                            "|", row.bytes / calls, "|", row.seconds / calls, "|",
-                           row.gain_seconds.value_or(0)),
+                           row.gain_seconds.value_or(0), row.in_sent_bytes),
               row, /*same_place=*/false);
   }
   Findings rows = tally.Take();
@@ -264,18 +240,6 @@ std::string MeshText(const HostProgram& program) {
     }
   }
   return "";
-}
-
-std::vector<StepTiming> PredictedTimings(const HostProgram& program, const Timeline& timeline) {
-  Unroller unroller(timeline);
-  unroller.Unroll(program.steps, 0);
-  return unroller.Take();
-}
-
-Timeline SerialTimeline(const HostProgram& program, const Target& target) {
-  Timeline timeline = {.steps = std::vector<PredictedStep>(program.step_count)};
-  timeline.seconds = PlayInTurn(program.steps, 0, program, target, timeline);
-  return timeline;
 }
 
 }  // namespace meshloom

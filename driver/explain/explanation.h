@@ -18,7 +18,7 @@ namespace meshloom {
 struct Finding {
   std::string kind;    // Such as "all-gather", "matmul", "temporary" or "overlapped".
   std::string detail;  // The array that a collective delivers, or the name of a buffer or step.
-  std::string reason;
+  std::string reason;  // Of work: the shapes that it is on.
   OriginPtr origin;
 
   int64_t places = 1;  // In the program's text. More than one once layers are folded.
@@ -27,26 +27,21 @@ struct Finding {
   double seconds = 0;
   double exposed_seconds = 0;
   std::optional<double> gain_seconds;
+  bool in_sent_bytes = true;  // False for a collective in a branch that sends less than another.
 };
 using Findings = std::vector<Finding>;
-
-struct MemoryLevel {
-  double seconds = 0;
-  int64_t temporary_bytes = 0;
-};
 
 struct Explanation {
   const Program& program;
   Statistics counts;
   Timeline timeline;
 
-  Findings collectives;  // Their bytes add up to counts.sent_bytes.
-  Findings work;         // Matmuls and kernels.
+  Findings collectives;  // Of every branch.
+  Findings work;         // Matmuls and kernels that take predicted time.
   Findings opaque_calls;
   Findings holders;  // The buffers that are live when the most is.
   Findings dots;     // Those next to a collective.
   Findings warnings;
-  std::vector<MemoryLevel> memory;
 };
 
 Explanation Explain(const Program& program);
@@ -61,12 +56,5 @@ std::string OpName(const Finding& finding);
 std::string ShortPlace(const Finding& finding);
 // "dp=2, tp=4", for the mesh of the first argument or result that has one.
 std::string MeshText(const HostProgram& program);
-
-// When each step is predicted to run. Loops are unrolled while the list stays of moderate length;
-// the trips after that are one entry, for the loop.
-std::vector<StepTiming> PredictedTimings(const HostProgram& program, const Timeline& timeline);
-
-// The timeline if every step waited for the one before.
-Timeline SerialTimeline(const HostProgram& program, const Target& target);
 
 }  // namespace meshloom

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "driver/explain/reports.h"
+#include "driver/explain/unrolled.h"
 #include "driver/explain_page.h"
 #include "driver/json_reports.h"
 #include "runtime/printer.h"
@@ -38,7 +39,8 @@ Json CollectiveJson(const Finding& row) {
           {"array", row.detail},
           {"cause", row.reason},
           {"calls", row.calls},
-          {"sent_bytes", row.bytes},
+          {"sent_bytes", row.in_sent_bytes ? row.bytes : 0},
+          {"sent_bytes_if_taken", row.bytes},
           {"predicted_seconds", row.seconds},
           {"predicted_exposed_seconds", row.exposed_seconds}};
 }
@@ -52,6 +54,7 @@ Json DotJson(const Finding& row) {
 Json WorkJson(const Finding& row) {
   return {{"kind", row.kind},
           {"name", row.detail},
+          {"shapes", row.reason},
           {"calls", row.calls},
           {"predicted_seconds", row.seconds}};
 }
@@ -85,6 +88,8 @@ Json ReportJson(const Explanation& explanation, bool folded) {
           {"module", program.host.name},
           {"target", program.job.target.name},
           {"mesh", MeshText(program.host)},
+          {"fits", explanation.counts.memory_bytes() <= MemoryAllowed(program)},
+          {"allowed_bytes", MemoryAllowed(program)},
           {"statistics", std::move(statistics)},
           {"collectives", table(explanation.collectives, CollectiveJson)},
           {"dots", table(explanation.dots, DotJson)},
@@ -102,7 +107,8 @@ Json TimelineJson(const HostProgram& host, const Timeline& timeline) {
   Json labels = Json::array();
   Dims spans;
   absl::flat_hash_map<int, int64_t> label_of;
-  for (const StepTiming& timing : PredictedTimings(host, timeline)) {
+  const UnrolledRun run = Unroll(host, timeline);
+  for (const StepTiming& timing : run.timings) {
     const auto [label, added] = label_of.try_emplace(timing.step, labels.size());
     if (added) {
       const Step& step = *steps[timing.step];
@@ -148,7 +154,8 @@ absl::StatusOr<std::string> ExplanationHtml(const Explanation& explanation) {
   data["timeline"] = TimelineJson(explanation.program.host, explanation.timeline);
   MESHLOOM_ASSIGN(data["plain_timeline"], PlainTimelineJson(explanation.program));
   Dims levels;
-  for (const MemoryLevel& level : explanation.memory) {
+  const UnrolledRun run = Unroll(explanation.program.host, explanation.timeline);
+  for (const MemoryLevel& level : run.memory) {
     levels.insert(levels.end(), {Nanoseconds(level.seconds), level.temporary_bytes});
   }
   data["temporaries"] = levels;

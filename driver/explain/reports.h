@@ -8,16 +8,11 @@
 
 namespace meshloom {
 
-std::string ExplanationText(const Explanation& explanation);
+// Unless `all_rows`, it leaves out what costs little.
+std::string ExplanationText(const Explanation& explanation, bool all_rows = false);
 std::string ExplanationJson(const Explanation& explanation);
 // One page that needs no network. For comparison it compiles the program again, without
 // collective matmuls.
 absl::StatusOr<std::string> ExplanationHtml(const Explanation& explanation);
-
-// Tables of the text report, with the first `limit` of `rows`.
-std::string CollectiveTable(absl::Span<const Finding> rows, size_t limit);
-std::string HolderTable(absl::Span<const Finding> rows, size_t limit);
-std::string WorkTable(absl::Span<const Finding> rows, size_t limit);
-std::string RemarkTable(absl::Span<const Finding> rows, size_t limit);
 
 }  // namespace meshloom

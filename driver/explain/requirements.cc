@@ -1,6 +1,7 @@
 #include "driver/explain/requirements.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -10,7 +11,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
-#include "driver/explain/reports.h"
+#include "driver/explain/text_tables.h"
 #include "driver/json_reports.h"
 #include "driver/near_miss.h"
 #include "driver/units.h"
@@ -97,6 +98,12 @@ std::string Offenders(absl::string_view name, const Explanation& all) {
   if (name == "temp_bytes") return holders(OfKind(all.holders, "temporary"));
   if (name == "predicted_communication_seconds")
     return collectives(all.collectives, &Finding::seconds);
+  if (name == "flops" || name == "predicted_matmul_seconds") {
+    return work(OfKind(all.work, "matmul"), &Finding::seconds);
+  }
+  if (name == "predicted_kernel_seconds" || name == "predicted_peak_share") {
+    return work(OfKind(all.work, "kernel"), &Finding::seconds);
+  }
   if (absl::EndsWith(name, kSeconds)) {
     return collectives(all.collectives, &Finding::exposed_seconds) +
            (name == "predicted_seconds" ? work(all.work, &Finding::seconds) : "");
@@ -137,8 +144,9 @@ std::optional<std::string> Violation(const Requirement& requirement,
                                      const Explanation& explanation) {
   for (const auto& [name, value] : Figures(explanation)) {
     if (name != requirement.name || Holds(value, requirement.relation, requirement.bound)) continue;
-    const std::string figure =
-        absl::EndsWith(name, kSeconds) ? SecondsText(value) : CountText(std::min(value, 0x1p62));
+    const std::string figure = absl::EndsWith(name, kSeconds) ? SecondsText(value)
+                               : value != std::floor(value)   ? absl::StrCat(value)
+                                                              : CountText(std::min(value, 0x1p62));
     return absl::StrCat("requirement ", requirement.text, " failed: ", name, " is ", figure, "\n",
                         Offenders(name, explanation));
   }

@@ -90,8 +90,20 @@ Dims FreeDims(const Instruction& dot, int operand) {
                                  : Concat(attrs.rhs_batch, attrs.rhs_contracting));
 }
 
-Dims MatrixOrderStrides(const Instruction& dot, int operand) {
-  const Dims order = MatrixOrder(dot, operand);
+bool SuitsEightBits(MatmulPlan& plan, int64_t result_width) {
+  if (!MakeRowMajor(plan.m, plan.k, &MatmulDim::lhs)) return false;
+  if (!MakeRowMajor(plan.n, plan.k, &MatmulDim::rhs)) return false;
+  int64_t operands = plan.k.size | plan.m.lhs | plan.n.rhs | plan.passes.lhs | plan.passes.rhs;
+  int64_t results = plan.n.size | plan.m.out;
+  for (const MatmulDim& dim : plan.batch) {
+    operands |= dim.lhs | dim.rhs;
+    results |= dim.out;
+  }
+  return (operands | results * result_width) % kMatrixAlignment == 0;
+}
+
+Dims MatrixOrderStrides(const Instruction& dot, int operand, MatmulLimits limits) {
+  const Dims order = MatrixOrder(dot, operand, limits);
   return Pick(RowMajorStrides(Pick(dot.operand(operand)->dims(), order)),
               InversePermutation(order));
 }
@@ -102,11 +114,14 @@ bool HasShortPasses(const MatmulPlan& plan) {
   return plan.passes.size > 1 && plan.k.size < kFullSpeedSize;
 }
 
-bool ReadsDynamicSlices(InstructionSpan operands) {
-  return std::ranges::any_of(operands, [](const Instruction* x) {
+MatmulLimits LimitsFor(const Instruction& dot, InstructionSpan operands, bool in_cublas) {
+  const bool on_slices = std::ranges::any_of(operands, [](const Instruction* x) {
     while (IsView(*x) && !x->is(Opcode::kDynamicSlice)) x = x->operand(0);
     return x->is(Opcode::kDynamicSlice);
   });
+  return {.one_batch_stride = in_cublas,
+          .on_slices = on_slices,
+          .eight_bit = in_cublas && ByteWidth(dot.operand(0)->type()) == 1};
 }
 
 std::optional<MatmulPlan> PlanMatmul(const Instruction& dot, const MatmulStrides& strides,
@@ -157,15 +172,19 @@ std::optional<MatmulPlan> PlanMatmul(const Instruction& dot, const MatmulStrides
     SwapOperands(plan);
     if (!MakeRowMajor(plan.m, plan.n, &MatmulDim::out)) return std::nullopt;
   }
+  if (limits.eight_bit) {
+    return SuitsEightBits(plan, ByteWidth(dot.type())) ? std::optional(plan) : std::nullopt;
+  }
   if (!MakeMatrix(plan.m, plan.k, &MatmulDim::lhs)) return std::nullopt;
   if (!MakeMatrix(plan.k, plan.n, &MatmulDim::rhs)) return std::nullopt;
   return plan;
 }
 
-Dims MatrixOrder(const Instruction& dot, int operand) {
+Dims MatrixOrder(const Instruction& dot, int operand, MatmulLimits limits) {
   const DotAttrs& attrs = dot.as<DotAttrs>();
-  return operand == 0 ? Concat(attrs.lhs_batch, FreeDims(dot, 0), attrs.lhs_contracting)
-                      : Concat(attrs.rhs_batch, attrs.rhs_contracting, FreeDims(dot, 1));
+  if (operand == 0) return Concat(attrs.lhs_batch, FreeDims(dot, 0), attrs.lhs_contracting);
+  return limits.eight_bit ? Concat(attrs.rhs_batch, FreeDims(dot, 1), attrs.rhs_contracting)
+                          : Concat(attrs.rhs_batch, attrs.rhs_contracting, FreeDims(dot, 1));
 }
 
 OperandCopies ChooseOperandCopies(const Instruction& dot, DimSpan lhs_strides, DimSpan rhs_strides,
@@ -174,8 +193,8 @@ OperandCopies ChooseOperandCopies(const Instruction& dot, DimSpan lhs_strides, D
     return OperandCopies{
         lhs,
         rhs,
-        {lhs ? MatrixOrderStrides(dot, 0) : Dims(lhs_strides.begin(), lhs_strides.end()),
-         rhs ? MatrixOrderStrides(dot, 1) : Dims(rhs_strides.begin(), rhs_strides.end()),
+        {lhs ? MatrixOrderStrides(dot, 0, limits) : Dims(lhs_strides.begin(), lhs_strides.end()),
+         rhs ? MatrixOrderStrides(dot, 1, limits) : Dims(rhs_strides.begin(), rhs_strides.end()),
          RowMajorStrides(dot.dims())}};
   };
   const bool lhs_smaller = dot.operand(0)->shape.byte_size() <= dot.operand(1)->shape.byte_size();

@@ -37,23 +37,30 @@ struct MatmulStrides {
   Dims out;
 };
 
+// Libraries load matrices this many bytes at a time when every row starts on such a boundary.
+inline constexpr int64_t kMatrixAlignment = 16;
+
 struct MatmulLimits {
   // The library then needs a product for each index of all batch dimensions but the last.
   bool one_batch_stride = false;
   // Its operands are slices of a ring or of stacked layers, which are not worth copying.
   bool on_slices = false;
   bool has_tile_epilogue = false;  // Which needs the whole sum at once.
+  // The contraction must be contiguous in both operands, and every row of every matrix aligned.
+  bool eight_bit = false;
 };
 
-bool ReadsDynamicSlices(InstructionSpan operands);
+// `operands` are those of the dot, or of the fusion that holds it.
+MatmulLimits LimitsFor(const Instruction& dot, InstructionSpan operands, bool in_cublas);
 
 // Nothing if the library cannot take these strides, or only as many small products.
 std::optional<MatmulPlan> PlanMatmul(const Instruction& dot, const MatmulStrides& strides,
                                      MatmulLimits limits);
 
 // The order of an operand's dimensions in which it always has a plan, when dense: batch, free,
-// contracting for the left, and batch, contracting, free for the right.
-Dims MatrixOrder(const Instruction& dot, int operand);
+// contracting for the left, and batch, contracting, free for the right. An eight-bit dot has the
+// former on both sides, and needs a contraction and rows of results that are aligned.
+Dims MatrixOrder(const Instruction& dot, int operand, MatmulLimits limits);
 
 // Which operands to copy into MatrixOrder so that there is a plan, copying the fewest bytes, and
 // `strides` after that.

@@ -25,33 +25,39 @@ void DebugTables::ReadTables(Reader& in) {
   }
 }
 
+// Excerpts of modules keep their frame ids and lose their tables, so a missing row is no error.
 void DebugTables::ReadRow(Reader& in, absl::string_view table) {
   const int64_t id = in.Integer();
   if (table == "FileNames") {
-    files_[id] = in.String();
+    constexpr size_t kLongestPath = 4096;  // Every instruction gets a copy.
+    const std::string path = in.String().substr(0, kLongestPath);
+    files_[id] = {path, AuthorOf(path)};
   } else if (table == "FunctionNames") {
     in.String();
   } else {
+    Location own, outer;
     in.Record([&](absl::string_view key) {
       const int64_t value = in.Integer();
       if (key == "file_name_id") locations_[id].file = value;
       if (key == "line") locations_[id].line = value;
-      if (key == "file_location_id") frame_locations_[id] = value;
+      if (key == "file_location_id") own = locations_[value];
+      // XLA prints one more than the parent's id. Parents come first.
+      if (key == "parent_frame_id" && value > 1) outer = places_[value - 1];
     });
+    if (table == "StackFrames") places_[id] = AuthorAt(own) <= AuthorAt(outer) ? own : outer;
   }
 }
 
-// Excerpts of modules keep their frame ids and lose their tables, so a missing row is no error.
+Author DebugTables::AuthorAt(const Location& location) const {
+  const auto file = files_.find(location.file);
+  return file == files_.end() ? Author::kUnknown : file->second.author;
+}
+
 void DebugTables::Resolve(int64_t frame, Origin& origin) const {
-  const auto location_id = frame_locations_.find(frame);
-  if (location_id == frame_locations_.end()) return;
-  const auto location = locations_.find(location_id->second);
-  if (location == locations_.end()) return;
-  const auto file = files_.find(location->second.file);
-  if (file == files_.end()) return;
-  constexpr size_t kLongestPath = 4096;  // Every instruction gets a copy.
-  origin.user_file = file->second.substr(0, kLongestPath);
-  origin.user_line = location->second.line;
+  const auto place = places_.find(frame);
+  if (place == places_.end() || !files_.contains(place->second.file)) return;
+  origin.user_file = files_.at(place->second.file).path;
+  origin.user_line = place->second.line;
 }
 
 void DebugTables::ReadMetadata(Reader& in, Origin& origin) const {

@@ -24,12 +24,19 @@ class DebugTables {
     int line = 0;
   };
 
+  struct File {
+    std::string path;
+    Author author = Author::kUnknown;
+  };
+
   void ReadRow(Reader& in, absl::string_view table);
+  Author AuthorAt(const Location& location) const;
   void Resolve(int64_t frame, Origin& origin) const;
 
-  absl::flat_hash_map<int64_t, std::string> files_;
+  absl::flat_hash_map<int64_t, File> files_;
   absl::flat_hash_map<int64_t, Location> locations_;
-  absl::flat_hash_map<int64_t, int64_t> frame_locations_;
+  // By frame: the innermost place in its stack that is the user's own, or the next best.
+  absl::flat_hash_map<int64_t, Location> places_;
 };
 
 // Appends ", metadata={...}", if there is any.

@@ -24,6 +24,18 @@ absl::StatusOr<Instruction*> Identity(const Instruction& call, PassContext& /*co
   return BadInput(TargetOf(call), " takes one operand, of its own shape");
 }
 
+absl::StatusOr<Instruction*> Placement(const Instruction& call, PassContext& context) {
+  const std::string* place = FindAttribute(call.frontend_attributes, "_xla_buffer_placement");
+  if (TargetOf(call) == "MoveToHost" || (place != nullptr && absl::EndsWith(*place, "_host"))) {
+    context.remarks.push_back({.kind = Remark::Kind::kWarning,
+                               .pass = "import-custom-calls",
+                               .origin = call.origin,
+                               .message = "this array stays on the device, and counts towards its "
+                                          "memory: meshloom does not offload to the host"});
+  }
+  return Identity(call, context);
+}
+
 absl::StatusOr<Instruction*> TopK(const Instruction& call, PassContext& /*context*/) {
   const absl::Span<const Shape> results = call.shape.elements();
   const TopKAttrs attrs = {
@@ -103,8 +115,8 @@ constexpr KnownTarget kKnownTargets[] = {
     {"cpu_digamma_ffi", OfFloats<Digamma>},
     {"cu_digamma_ffi", OfFloats<Digamma>},
     {"cu_threefry2x32_ffi", Threefry},
-    {"annotate_device_placement", Identity},
-    {"MoveToHost", Identity},
+    {"annotate_device_placement", Placement},
+    {"MoveToHost", Placement},
     {"MoveToDevice", Identity},
     {"LayoutConstraint", Identity},
     {"AllocateBuffer", Unspecified},

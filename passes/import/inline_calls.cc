@@ -1,8 +1,10 @@
 #include "passes/import/inline_calls.h"
 
+#include <ranges>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/match.h>
 
 #include "ir/limits.h"
 #include "ir/op_table.h"
@@ -36,12 +38,50 @@ absl::Status CheckGrowth(const Module& module) {
   return absl::OkStatus();
 }
 
+// JAX exports a function once, however often it is called, so its ops do not say from where. This
+// completes the origins of those from `first_id` on.
+void PlaceUnder(const Instruction& call, const Computation& computation, int first_id) {
+  constexpr size_t kLongestName = 512;
+  if (call.origin == nullptr || (call.origin->user_file.empty() && call.origin->op_name.empty())) {
+    return;
+  }
+  const Origin& outer = *call.origin;
+  const Author caller = AuthorOf(outer.user_file);
+  for (int id = first_id; id < computation.id_bound(); ++id) {
+    Instruction* op = computation.Find(id);
+    if (op == nullptr || op->origin == nullptr) continue;
+    Origin origin = *op->origin;
+    if (IsInlined(call) && !outer.op_name.empty() && !origin.op_name.empty() &&
+        !absl::StartsWith(origin.op_name, outer.op_name) &&
+        outer.op_name.size() + origin.op_name.size() < kLongestName) {
+      origin.op_name = absl::StrCat(outer.op_name, "/", origin.op_name);
+    }
+    if (AuthorOf(origin.user_file) > caller) {
+      origin.user_file = outer.user_file;
+      origin.user_line = outer.user_line;
+    }
+    op->origin = std::make_shared<const Origin>(std::move(origin));
+  }
+}
+
+// Callers first, so that a place reaches the innermost loop.
+void PlaceBodies(const Module& module) {
+  for (const Computation* caller : std::views::reverse(module.PostOrder())) {
+    for (const Instruction* op : caller->PostOrder()) {
+      if (!Has(*op, kControlFlow)) continue;
+      for (const Computation* body : op->called) PlaceUnder(*op, *body, /*first_id=*/0);
+    }
+  }
+}
+
 bool InlineAll(Module& module) {
   bool changed = false;
   for (Computation* caller : module.PostOrder()) {
     for (Instruction* call : caller->PostOrder()) {
       if (!IsInlined(*call)) continue;
+      const int first_id = caller->id_bound();
       call->ReplaceWith(InlineInto(*caller, *call->called[0], call->operands()));
+      PlaceUnder(*call, *caller, first_id);
       caller->Remove(call);
       changed = true;
     }
@@ -84,7 +124,9 @@ absl::StatusOr<bool> InlineCalls(Module& module, PassContext& /*context*/) {
   MESHLOOM_TRY(CheckGrowth(module));
   const bool inlined = InlineAll(module);
   module.RemoveUnreachableComputations();
-  return UnshareControlFlow(module) || inlined;
+  const bool unshared = UnshareControlFlow(module);
+  PlaceBodies(module);
+  return unshared || inlined;
 }
 
 }  // namespace meshloom

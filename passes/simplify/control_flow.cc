@@ -54,13 +54,32 @@ Instruction* KnownBranch(const Instruction& op, Builder& b) {
   return InlineInto(b.computation(), *op.called[branch], {op.operand(1 + branch)});
 }
 
-// A loop that runs once or never.
+// Whether a few trips of `body` would fuse into one kernel, as those of JAX's threefry do.
+bool IsWorthUnrolling(const Computation& body, int64_t trips) {
+  constexpr int64_t kMostTrips = 8;
+  constexpr int64_t kMostInstructions = 1024;
+  constexpr Opcode kAlsoFused[] = {kParameter, kConstant, kIota,  kTuple,        kGetTupleElement,
+                                   kBroadcast, kReshape,  kSlice, kDynamicSlice, kBitcastConvert};
+  if (trips > kMostTrips) return false;
+  const Instructions ops = body.PostOrder();
+  return trips * ops.size() <= kMostInstructions && std::ranges::all_of(ops, [&](const auto* op) {
+           return Has(*op, kElementwise) || std::ranges::count(kAlsoFused, op->opcode()) > 0;
+         });
+}
+
+// A loop that runs once or never, or a few times with little in it.
 Instruction* ShortLoop(const Instruction& op, Builder& b) {
   if (!HasOpenState(op)) return nullptr;
   const std::optional<CountedLoop> counted = AsCountedLoop(op);
-  const bool never = IsSplatOf(*op.called[0]->root(), 0) || (counted && counted->trips == 0);
-  if ((!never && (!counted || counted->trips > 1)) || HasSideEffect(op)) return nullptr;
-  return never ? op.operand(0) : InlineInto(b.computation(), *op.called[1], {op.operand(0)});
+  const bool never = IsSplatOf(*op.called[0]->root(), 0);
+  if (!never && !counted) return nullptr;
+  const int64_t trips = never ? 0 : counted->trips;
+  if ((trips > 1 && !IsWorthUnrolling(*op.called[1], trips)) || HasSideEffect(op)) return nullptr;
+  Instruction* state = op.operand(0);
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    state = InlineInto(b.computation(), *op.called[1], {state});
+  }
+  return state;
 }
 
 // A value that costs nothing to make again: a constant or the like, or a broadcast of one.

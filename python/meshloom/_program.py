@@ -95,6 +95,7 @@ class Program:
         self._compiled = compiled
         self._settings = settings
         self._executable = executable
+        self._has_run = False
         self._lock = Lock()
         self._turn = Lock()  # So that Ctrl-C cancels no other thread's run.
         self.arguments: tuple[_core.ArrayInfo, ...] = tuple(compiled.arguments)
@@ -113,7 +114,11 @@ class Program:
             for i, value in enumerate(self._in_order(args, named))
         ]
         with self._turn:
-            results = self._loaded().run(arguments, _ctrl_c_raises_here())
+            executable = self._loaded()
+            results = executable.run(arguments, _ctrl_c_raises_here())
+        if not self._has_run:
+            self._has_run = True
+            self._warn_of(executable.fallbacks())
         return [Array(shards, info) for shards, info in zip(results, self.results, strict=True)]
 
     def place(self, argument: int | str, value: object) -> Array:

@@ -86,6 +86,20 @@ def _as_argument(value: Any, dtype: Any) -> object:
     return np.asarray(value, dtype)  # JAX narrows 64-bit types unless they are enabled.
 
 
+def _on_the_host() -> contextlib.AbstractContextManager[Any]:
+    """With its first array on a GPU, JAX would reserve most of the memory that programs need."""
+    try:
+        host = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves out the CPU.
+        host = None
+    return jax.default_device(host)  # type: ignore[no-any-return]
+
+
+def _as_key(array: Array, dtype: Any) -> jax.Array:
+    with _on_the_host():
+        return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=dtype)
+
+
 def _as_tuple(value: Any, kind: type) -> tuple[Any, ...]:
     return () if value is None else (value,) if isinstance(value, kind) else tuple(value)
 
@@ -156,11 +170,7 @@ class Specialization:
         for array, (_, dtype, weak_type, sharding) in zip(arrays, self.types, strict=True):
             array.weak_type, array.sharding = weak_type, sharding
             # Keys are tiny, and only JAX can use them.
-            leaves.append(
-                jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=dtype)
-                if _is_key(dtype)
-                else array
-            )
+            leaves.append(_as_key(array, dtype) if _is_key(dtype) else array)
         return self.structure.unflatten(leaves)
 
 
@@ -244,7 +254,8 @@ class Tracer:
             ]
         )
         declared = self._out_shardings()
-        with embedded_constants_max_bytes(2**40) if standalone else contextlib.nullcontext():
+        embedding = embedded_constants_max_bytes(2**40) if standalone else contextlib.nullcontext()
+        with embedding, _on_the_host():
             traced = self._jitted(declared).trace(*args, **kwargs)
             lowered = traced.lower(lowering_platforms=(platform,))
             text = lowered.as_text("hlo", debug_info=True)

@@ -101,7 +101,8 @@ class Estimator {
     if (kind_ == Exchange::kAllReduce) {
       return CollectiveCost(target_, kind_, site_.groups, bytes_ / chunks);
     }
-    return PermuteCost(target_, links_, bytes_ / (ring.size() * chunks));
+    return PermuteCost(target_, site_.collective->parent().parent().device_count(), links_,
+                       bytes_ / (ring.size() * chunks));
   }
 
   double Windowed(const Ring& ring, double piece, const TransferCost& transfer) const {

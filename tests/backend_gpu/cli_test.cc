@@ -4,6 +4,7 @@
 #include <fstream>
 #include <map>
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
@@ -66,6 +67,70 @@ TEST_F(EmulatedCli, FindsLibrariesInPipPackages) {
   EXPECT_GT(GpuCount("collectives"), 0);
 }
 
+TEST_F(EmulatedCli, PrefersTheLibrariesBesideItsPackageToTheSystems) {
+  ASSERT_EQ(
+      Shell("mkdir -p site/meshloom site/nvidia/nccl/lib system && cp '" MESHLOOM_BINARY_DIR
+            "/bin/meshloom' site/meshloom && '" MESHLOOM_BINARY_DIR
+            "/bin/with-emulator' sh -c 'ln -s \"$MESHLOOM_NCCL\" site/nvidia/nccl/lib/libnccl.so.2"
+            " && ln -s \"$MESHLOOM_CUBLASLT\" system/libnccl.so.2'"),
+      0);
+  EXPECT_EQ(Shell("'" MESHLOOM_BINARY_DIR "/bin/with-emulator' env -u MESHLOOM_NCCL -u VIRTUAL_ENV "
+                  "LD_LIBRARY_PATH=system \"$PWD/site/meshloom/meshloom\" " +
+                  RunCase("core/gather_matmul_tp4") + "--collective-matmul=never"),
+            0)
+      << output_;
+}
+
+TEST_F(EmulatedCli, CollectivesStartNoThreads) {
+  std::vector<int64_t> threads;
+  for (const char* repeats : {"1", "4"}) {
+    ASSERT_EQ(Meshloom("", RunCase("core/gather_matmul_tp4") +
+                               "--collective-matmul=never --repeat=" + repeats),
+              0);
+    threads.push_back(GpuCount("nccl_threads"));
+  }
+  EXPECT_THAT(threads, testing::ElementsAre(2, 2));  // To join, and to split.
+}
+
+TEST_F(EmulatedCli, OneRankReachesNccl) {
+  EXPECT_NE(Shell("'" MESHLOOM_BINARY_DIR
+                  "/bin/with-emulator' env MESHLOOM_NCCL=missing.so '" MESHLOOM_BINARY_DIR
+                  "/bin/backend_gpu_test' --gtest_filter='DeviceNccl.*'"),
+            0);
+  EXPECT_THAT(output_, HasSubstr("cannot load NCCL"));
+}
+
+TEST_F(EmulatedCli, DescribesCardsThatHaveNoTarget) {
+  WriteModule(R"(HloModule m, replica_count=8
+    ENTRY e {
+      x = bf16[1024,8192] parameter(0)
+      g = bf16[8192,8192] all-gather(x), dimensions={0}, replica_groups={}
+      ROOT y = bf16[8192,8192] dot(g, g), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    })");
+  // The datasheets' dense bf16 peaks, and what NCCL gets of a link.
+  const struct {
+    const char* arch;
+    double flops;
+    double link;
+    bool estimated;
+  } kCards[] = {{"sm_80", 312e12, 240e9, false},    {"sm_90", 989e12, 370e9, false},
+                {"sm_100", 2250e12, 720e9, false},  {"sm_89", 362e12, 24e9, true},
+                {"sm_90-pcie", 756e12, 48e9, true}, {"sm_120", 209.5e12, 48e9, true}};
+  for (const auto& [arch, flops, link, estimated] : kCards) {
+    SCOPED_TRACE(arch);
+    EXPECT_EQ(Meshloom(StrCat("--arch=", arch),
+                       "explain module.hlo --collective-matmul=never "
+                       "--json=out.json --require='warnings==0'"),
+              estimated);
+    EXPECT_EQ(absl::StrContains(output_, "no built-in target describes"), estimated);
+    const auto stats = nlohmann::json::parse(std::ifstream(folder_ / "out.json"))["statistics"];
+    const auto figure = [&](const char* key) { return stats[key].get<double>(); };
+    const double at_peak = figure("predicted_peak_share") * figure("predicted_seconds");
+    EXPECT_NEAR(figure("flops") / at_peak / flops, 1, 0.1);
+    EXPECT_NEAR(figure("sent_bytes") / figure("predicted_communication_seconds") / link, 0.8, 0.2);
+  }
+}
+
 TEST_F(EmulatedCli, SavedProgramMultipliesWithNeitherNvrtcNorAnAlgorithm) {
   ASSERT_EQ(
       Meshloom("", "compile '" MESHLOOM_SOURCE_DIR
@@ -115,6 +180,15 @@ TEST_F(EmulatedCli, AlgorithmsMatchTheEvaluator) {
               0)
         << name << output_;
   }
+}
+
+// Before sm_89 there is no instruction for it.
+TEST_F(EmulatedCli, RoundsToEightBitsAlikeInSoftware) {
+  EXPECT_EQ(Meshloom("--arch=sm_80",
+                     "run '" MESHLOOM_SOURCE_DIR "/tests/backend_gpu/modules/narrow_floats.hlo' "
+                     "--backend=cuda --check --atol=0"),
+            0)
+      << output_;
 }
 
 TEST_F(EmulatedCli, SectionsShareCodeWhateverScalarsTheyRead) {

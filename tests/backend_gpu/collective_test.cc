@@ -21,6 +21,8 @@ double Combine(Combiner combiner, double a, double b) {
 
 class Collectives {
  public:
+  explicit Collectives(int64_t devices = kDevices) : devices_(devices), program_(devices) {}
+
   // Two transfers, the second in place where the kind has such a form.
   void Add(Kind kind, const DeviceGroups& groups, ElementType type, int64_t block,
            Combiner combiner = Combiner::kSum, Stream stream = Stream::kCommunication) {
@@ -31,7 +33,7 @@ class Collectives {
     };
     Transfer second = apart();
     Dims offsets;
-    for (int64_t device = 0; device < kDevices; ++device) {
+    for (int64_t device = 0; device < devices_; ++device) {
       offsets.push_back(groups.PlaceOf(device).rank * block * ByteWidth(type));
     }
     if (kind == Kind::kAllReduce) second.receive = second.send;
@@ -57,9 +59,9 @@ class Collectives {
     ASSERT_EQ(program_.Run(target, {.replay_graphs = true}, /*runs=*/2), absl::OkStatus());
     for (const Collective& collective : collectives_) {
       for (const Transfer& transfer : collective.transfers) {
-        for (int64_t i = 0; i < kDevices * transfer.receive.dims[0]; ++i) {
-          ASSERT_EQ(program_.After(transfer.receive, i % kDevices, {i / kDevices}),
-                    Expected(collective, transfer, i % kDevices, i / kDevices))
+        for (int64_t i = 0; i < devices_ * transfer.receive.dims[0]; ++i) {
+          ASSERT_EQ(program_.After(transfer.receive, i % devices_, {i / devices_}),
+                    Expected(collective, transfer, i % devices_, i / devices_))
               << "collective " << &collective - collectives_.data();
         }
       }
@@ -96,7 +98,8 @@ class Collectives {
     return total;
   }
 
-  HandProgram program_{kDevices};
+  int64_t devices_;
+  HandProgram program_;
   std::vector<Collective> collectives_;
 };
 
@@ -124,6 +127,26 @@ TEST_F(DeviceCollective, CombinersAndTypes) {
       collectives.Add(Kind::kAllReduce, Halves(), type, /*block=*/17, combiner);
     }
   }
+  collectives.RunAndCheck(target_);
+}
+
+// The switch does the second, so warming up only the first would leave it to allocate in mid-run.
+TEST_F(DeviceCollective, ReductionsOfOneSizeAreEachWarmedUp) {
+  Collectives collectives;
+  collectives.Add(Kind::kAllReduce, Everyone(), kF32, /*block=*/8, Combiner::kProduct);
+  collectives.Add(Kind::kAllReduce, Everyone(), kF32, /*block=*/8, Combiner::kSum);
+  collectives.RunAndCheck(target_);
+}
+
+// With one rank, a single GPU is enough to join, split, call and close the real NCCL.
+using DeviceNccl = DeviceTest;
+TEST_F(DeviceNccl, OneRank) {
+  Collectives collectives(/*devices=*/1);
+  const DeviceGroups alone({Dims{0}});
+  for (Kind kind : {Kind::kAllGather, Kind::kReduceScatter, Kind::kAllReduce, Kind::kAllToAll}) {
+    for (ElementType type : {kF32, kBF16, kS32}) collectives.Add(kind, alone, type, /*block=*/3001);
+  }
+  collectives.AddPermute({{{0, 0}}});
   collectives.RunAndCheck(target_);
 }
 

@@ -293,7 +293,7 @@ TEST_F(Cli, NearMissesNameTheCauseAndTheCure) {
   scratch_.Write("future.hlo", "main { a = f32[4] parameter(0)  b = f32[4] exp10(a) }");
   scratch_.Write("local.hlo",
                  "HloModule m, num_partitions=2\nmain_spmd { p = u32[] partition-id() }");
-  scratch_.Write("new.textproto", "format_version: 2\n");
+  scratch_.Write("new.textproto", "format_version: 3\n");
   scratch_.Write("slow.textproto", "format_version: 1\nf32_flop: 1e9\n");
   const std::pair<const char*, const char*> refusals[] = {
       {"opt bad.hlo", "bad.hlo:3:3: error: "},

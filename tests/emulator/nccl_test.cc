@@ -305,6 +305,25 @@ const Fault kNcclFaults[] = {
        };
        OnRanks(1, program, /*blocking=*/false);
      }},
+    OnTwo("AskedWhileAnotherThreadCalls", "two threads use one communicator",
+          [](const Member& m) {
+            ncclGroupStart();
+            m.Sum();
+            std::jthread([&] {
+              ncclResult_t state = ncclSuccess;
+              ncclCommGetAsyncError(m.comm, &state);
+            }).join();
+            ncclGroupEnd();
+          }),
+    OnTwo("DestroyedWithoutAContext", "NCCL would make one on GPU 0",
+          [](const Member& m) { std::jthread(ncclCommDestroy, m.comm).join(); }),
+    {"FirstSumBehindAProduct", "hidden synchronisation",
+     [] {
+       OnRanks(3, [](const Member& m) {
+         ncclAllReduce(m.source, m.result, 4, ncclFloat, ncclProd, m.comm, m.stream);
+         m.Sum();
+       });
+     }},
     {"TwoRanksOnOneGpu", "two ranks",
      [] {
        ncclComm_t comms[2];

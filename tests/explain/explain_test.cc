@@ -9,11 +9,13 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/substitute.h>
 #include <nlohmann/json.hpp>
 
 #include "driver/explain/graphviz.h"
 #include "driver/explain/reports.h"
 #include "driver/explain/requirements.h"
+#include "driver/explain/unrolled.h"
 #include "tests/support/support.h"
 
 namespace meshloom {
@@ -82,17 +84,191 @@ ENTRY main {
   const Explanation explanation = Explain(program);
   EXPECT_EQ(explanation.collectives.size(), 5);
   EXPECT_LT(FoldLayers(explanation.collectives).size(), 5);
-  EXPECT_THAT(ExplanationText(explanation),
-              AllOf(HasSubstr("not costed             1 call to mystery at model.hlo:21"),
-                    HasSubstr("wrap the call in a shard_map"), HasSubstr(" like it"),
-                    HasSubstr("debug_info=True")));
+  EXPECT_THAT(
+      ExplanationText(explanation),
+      AllOf(
+          HasSubstr("r at model.hlo:21\n      not costed: the work of the opaque call to mystery"),
+          HasSubstr("wrap the call in a shard_map"), HasSubstr(" like it"),
+          HasSubstr("debug_info=True")));
 
-  const std::vector<StepTiming> timings = PredictedTimings(program.host, explanation.timeline);
+  const std::vector<StepTiming> timings = Unroll(program.host, explanation.timeline).timings;
   const Statistics& counts = explanation.counts;
   EXPECT_EQ(counts.collectives, 13);
   EXPECT_GE(timings.size(), counts.collectives + counts.kernels);
   EXPECT_NEAR(std::ranges::max(timings, {}, &StepTiming::end_seconds).end_seconds,
               explanation.timeline.seconds, explanation.timeline.seconds / 20);
+}
+
+nlohmann::json JsonOf(const Program& program) {
+  return nlohmann::json::parse(ExplanationJson(Explain(program)));
+}
+
+std::string Conditional(const char* first, const char* second) {
+  return absl::Substitute(R"(HloModule m, replica_count=4
+sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+idle { ROOT x = f32[4096,4096] parameter(0) }
+cheap {
+  part = f32[1,4096] slice(f32[4096,4096] parameter(0)), slice={[0:1], [0:4096]}
+  all = f32[4,4096] all-gather(part), dimensions={0}, replica_groups={}
+  ROOT y = f32[4096,4096] pad(all, f32[] constant(0)), padding=0_4092x0_0
+}
+dear {
+  x = f32[4096,4096] parameter(0)
+  d = f32[4096,4096] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  ROOT y = all-reduce(tanh(d)), replica_groups={}, to_apply=sum
+}
+ENTRY main {
+  x = f32[4096,4096] parameter(0)
+  ROOT c = f32[4096,4096] conditional(s32[] parameter(1), x, x), branch_computations={$0, $1}
+})",
+                          first, second);
+}
+
+TEST(Explain, CostsTheDearestBranchAndListsTheCollectivesOfAll) {
+  const nlohmann::json alone = JsonOf(ForH100(Conditional("dear", "idle")))["statistics"];
+  EXPECT_GT(alone["predicted_seconds"], 2e-3);
+  for (const std::string& text : {Conditional("cheap", "dear"), Conditional("dear", "cheap")}) {
+    const Program program = ForH100(text);
+    const nlohmann::json json = JsonOf(program);
+    for (const char* key : {"predicted_seconds", "flops", "sent_bytes"}) {
+      EXPECT_EQ(json["statistics"][key], alone[key]) << key;
+    }
+    ASSERT_EQ(json["collectives"].size(), 2);
+    for (const nlohmann::json& row : json["collectives"]) {
+      const bool gathers = row["kind"] == "all-gather";
+      EXPECT_EQ(row["sent_bytes_if_taken"], gathers ? 3 * 4096 * 4 : 6 * 4096 * 4096);
+      EXPECT_EQ(row["sent_bytes"], gathers ? 0 : 6 * 4096 * 4096);
+    }
+    EXPECT_THAT(ExplanationText(Explain(program)), HasSubstr("in another branch"));
+    EXPECT_TRUE(Violation(Ok(ParseRequirement("all-gather==0")), Explain(program)));
+  }
+}
+
+// Each trip makes a large temporary and lets it go.
+std::string LoopUntil(const char* bound) {
+  return absl::Substitute(R"(
+condition {
+  s = (s32[], f32[64,64], s32[]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  n = s32[] get-tuple-element(s), index=2
+  ROOT more = pred[] compare(i, $0), direction=LT
+}
+body {
+  s = (s32[], f32[64,64], s32[]) parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  h = f32[64,64] get-tuple-element(s), index=1
+  n = s32[] get-tuple-element(s), index=2
+  a = f32[64,64] dot(h, h), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  b = f32[64,64] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  ROOT t = tuple(add(i, s32[] constant(1)), tanh(b), n)
+}
+ENTRY main {
+  start = tuple(s32[] constant(0), f32[64,64] parameter(0), s32[] parameter(1))
+  w = while(start), condition=condition, body=body
+  ROOT last = f32[64,64] get-tuple-element(w), index=1
+})",
+                          bound);
+}
+
+TEST(Explain, WarnsOfWhatItCannotCost) {
+  const Requirement none = Ok(ParseRequirement("warnings==0"));
+  EXPECT_FALSE(Violation(none, Explain(ForH100(LoopUntil("s32[] constant(5)")))));
+  const std::pair<std::string, const char*> cases[] = {
+      {LoopUntil("n"), "length is unknown"},
+      {R"(ENTRY e { ROOT r = f32[8] custom-call(), custom_call_target="mystery" })", "mystery"},
+      {R"(ENTRY e { ROOT r = f32[8] custom-call(f32[8] parameter(0)), custom_call_target="MoveToHost" })",
+       "does not offload"}};
+  for (const auto& [text, cause] : cases) {
+    const Program program = ForH100(text);
+    EXPECT_THAT(Violation(none, Explain(program)).value_or(""), HasSubstr(cause));
+    const std::string report = ExplanationText(Explain(program));
+    EXPECT_LT(report.find(cause), report.find("Peak memory"));
+  }
+}
+
+TEST(Explain, DrawsTheMemoryOfEveryTrip) {
+  const Program program = ForH100(LoopUntil("s32[] constant(5)"));
+  const std::vector<MemoryLevel> levels = Unroll(program.host, Explain(program).timeline).memory;
+  const int64_t most = std::ranges::max(levels, {}, &MemoryLevel::temporary_bytes).temporary_bytes;
+  EXPECT_EQ(std::ranges::count(levels, most, &MemoryLevel::temporary_bytes), 5);
+  EXPECT_TRUE(std::ranges::is_sorted(levels, {}, &MemoryLevel::seconds));
+}
+
+TEST(Explain, CountsTheFlopsOfEveryContraction) {
+  EXPECT_EQ(Explain(ForH100(LoopUntil("s32[] constant(5)"))).counts.flops,
+            5 * 2 * 2 * 64 * 64 * 64);
+  // These are too small for the library. The sum of squares is no dot.
+  EXPECT_EQ(Explain(ForH100(R"(
+    sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+    ENTRY e {
+      x = f32[100,2,3] parameter(0)
+      d = f32[100,2,2] dot(x, x), lhs_batch_dims={0}, rhs_batch_dims={0},
+        lhs_contracting_dims={2}, rhs_contracting_dims={2}
+      ROOT r = f32[100] reduce(multiply(d, d), f32[] constant(0)), dimensions={1,2}, to_apply=sum
+    })"))
+                .counts.flops,
+            2 * 100 * 2 * 2 * 3);
+}
+
+TEST(Explain, CostsAKernelByItsInstructionsWhereTheyTakeLonger) {
+  const auto seconds = [](const char* expression) {
+    const std::string text =
+        absl::StrCat("ENTRY e { x = bf16[8192,8192] parameter(0)  ROOT y = ", expression, " }");
+    return Explain(ForH100(text)).timeline.kernel_seconds;
+  };
+  EXPECT_EQ(seconds("exponential(x)"), seconds("negate(x)"));
+  EXPECT_GT(seconds("power(asinh(x), erf(x))"), 3 * seconds("negate(x)"));
+}
+
+TEST(Explain, SaysFirstWhetherItFitsAndSpendsLinesOnWhatCosts) {
+  const auto first_line = [](const std::string& text) { return text.substr(0, text.find('\n')); };
+  const std::string train = Contents(InSource("benchmarks/h100/gpt3_mlp_train_tp8.hlo"));
+  const Program program = ForH100(train);
+  const Explanation explanation = Explain(program);
+  const Timeline& time = explanation.timeline;
+  EXPECT_GT(time.matmul_seconds, 0.8 * time.seconds);
+  EXPECT_LT(time.waiting_seconds(), 0.02 * time.seconds);
+  const std::string brief = ExplanationText(explanation);
+  EXPECT_THAT(first_line(brief), HasSubstr(": fits, with "));
+  EXPECT_THAT(brief, AllOf(HasSubstr("under 1% of the step\n"), Not(HasSubstr("along tp"))));
+  EXPECT_THAT(ExplanationText(explanation, /*all_rows=*/true), HasSubstr("along tp"));
+
+  CompileJob job = program.job;
+  job.options.memory_limit = 1'000'000;
+  const Program large = Ok(CompileWhetherItFits(job));
+  EXPECT_THAT(first_line(ExplanationText(Explain(large))),
+              AllOf(HasSubstr("does not fit"), HasSubstr("1 MB limit")));
+  EXPECT_EQ(JsonOf(large)["fits"], false);
+}
+
+TEST(Explain, PointsAtTheUsersOwnFrame) {
+  const nlohmann::json work = JsonOf(ForH100(R"hlo(HloModule m
+FileNames
+1 "/home/me/model.py"
+2 "/venv/lib/python3.12/site-packages/flax/linen/linear.py"
+FunctionNames
+1 "f"
+FileLocations
+1 {file_name_id=1 function_name_id=1 line=30}
+2 {file_name_id=1 function_name_id=1 line=12}
+3 {file_name_id=2 function_name_id=1 line=287}
+StackFrames
+1 {file_location_id=1 parent_frame_id=1}
+2 {file_location_id=2 parent_frame_id=2}
+3 {file_location_id=3 parent_frame_id=3}
+
+silu { ROOT y = exponential(f32[64,64] parameter(0)), metadata={op_name="exp"} }
+ENTRY e {
+  x = f32[64,64] parameter(0)
+  d = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0},
+    metadata={op_name="Dense_0/dot_general" stack_frame_id=3}
+  ROOT s = f32[64,64] call(d), to_apply=silu, metadata={op_name="jit(silu)" stack_frame_id=1}
+})hlo"))["work"];
+  ASSERT_EQ(work.size(), 2);
+  EXPECT_EQ(work[0]["source"]["user_file"], "/home/me/model.py");
+  EXPECT_EQ(work[0]["source"]["user_line"], 12);
+  EXPECT_EQ(work[1]["source"]["op"], "jit(silu)/exp");
+  EXPECT_EQ(work[1]["source"]["user_line"], 30);
 }
 
 TEST(Explain, AccountsForEveryByteOfTheCorpus) {

@@ -73,6 +73,16 @@ def test_weak_types_and_x64() -> None:
         assert multiply(np.float64(2), 3).dtype == np.float64
 
 
+def test_makes_no_array_on_jax_s_default_device() -> None:
+    """On a GPU, JAX would then reserve most of the memory."""
+    accelerator = jax.devices()[3]
+    before = {id(x) for x in jax.live_arrays()}
+    with jax.default_device(accelerator):
+        key, _ = meshloom.jit(lambda seed: (jax.random.key(seed), jnp.array(A) * seed))(1)
+    made = [x for x in [*jax.live_arrays(), key] if id(x) not in before]
+    assert not any(accelerator in x.devices() for x in made)
+
+
 def test_typed_keys() -> None:
     def f(key: Any) -> Any:
         key, used = jax.random.split(key)

@@ -317,9 +317,9 @@ TEST(HostVerifier, WarnsOfCollectivesThatDevicesMayNotAllReach) {
   EXPECT_EQ(warnings(/*sharded=*/true, /*reduced=*/true), 0);
 }
 
-TEST(HostProgram, CountsEachTripAndTheFirstBranch) {
+TEST(HostProgram, CountsEachTripAndTheLargestBranch) {
   Ring ring;
-  ring.Reuse(AfterCompute(Compute(Branch{Selector(), {{Pipeline(true)}, {Pipeline(true)}}})));
+  ring.Reuse(AfterCompute(Compute(Branch{Selector(), {{}, {Pipeline(true)}, {Pipeline(true)}}})));
   const Statistics counts = CountStatistics(ring);
   EXPECT_EQ(counts.kernels, 2 + 3);
   EXPECT_EQ(counts.matmuls, 1);

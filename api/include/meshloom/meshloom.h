@@ -164,6 +164,8 @@ class Executable {
   // False once a run has failed on the devices or was cancelled, and in a forked child. Every run
   // then fails, so load the program again.
   bool usable() const;
+  // Warnings of what runs in a slower way than planned. The first run completes them.
+  std::vector<std::string> Fallbacks() const;
   // From any thread: stops the run in progress, if there is one, and leaves this unusable.
   void Cancel() const;
 

@@ -21,6 +21,7 @@ Json Describe(const GpuCounts& gpu) {
           {"downloads", gpu.downloads},
           {"matmuls", gpu.matmuls},
           {"collectives", gpu.collectives},
+          {"nccl_threads", gpu.nccl_threads},
           {"graph_launches", gpu.graph_launches},
           {"sent_bytes", gpu.sent_bytes}};
 }

@@ -17,6 +17,7 @@ struct GpuCounts {
   uint64_t downloads = 0;
   uint64_t matmuls = 0;
   uint64_t collectives = 0;
+  uint64_t nccl_threads = 0;
   uint64_t graph_launches = 0;
   uint64_t sent_bytes = 0;
 };

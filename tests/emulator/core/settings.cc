@@ -4,20 +4,22 @@
 #include <cstdlib>
 #include <limits>
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 #include <unistd.h>
-
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 
 namespace meshloom::emulator {
 namespace {
 
 constexpr Architecture kArchitectures[] = {
-    {80, "Emulated A100", 108, 163 << 10},
-    {90, "Emulated H100", 132, 227 << 10},
-    {100, "Emulated B200", 148, 227 << 10},
+    {"sm_80", 80, "Emulated A100", 108, 163 << 10, 1410, 1593, 5120, true},
+    {"sm_89", 89, "Emulated L40S", 142, 99 << 10, 2520, 9001, 384, false},
+    {"sm_90", 90, "Emulated H100", 132, 227 << 10, 1980, 2619, 5120, true},
+    {"sm_90-pcie", 90, "Emulated H100 PCIe", 114, 227 << 10, 1755, 1593, 5120, false},
+    {"sm_100", 100, "Emulated B200", 148, 227 << 10, 1965, 3996, 7680, true},
+    {"sm_120", 120, "Emulated GeForce RTX 5090", 170, 99 << 10, 2407, 14001, 512, false},
 };
 
 absl::string_view Variable(const char* name) {
@@ -47,17 +49,18 @@ Architecture ReadArchitecture() {
   absl::string_view text = Variable("ARCH");
   if (text.empty()) text = "sm_90";
   for (const Architecture& arch : kArchitectures) {
-    if (absl::StripPrefix(text, "sm_") == absl::StrCat(arch.sm)) return arch;
+    if (absl::StripPrefix(text, "sm_") == absl::StripPrefix(arch.option, "sm_")) return arch;
   }
-  Reject("ARCH", "sm_80, sm_90 or sm_100");
+  Reject("ARCH", "sm_80, sm_89, sm_90, sm_90-pcie, sm_100 or sm_120");
 }
 
 Heuristics ReadHeuristics() {
   const absl::string_view text = Variable("HEURISTICS");
   if (text.empty() || text == "all") return Heuristics::kAll;
   if (text == "plain") return Heuristics::kPlain;
+  if (text == "rash") return Heuristics::kRash;
   if (text == "none") return Heuristics::kNone;
-  Reject("HEURISTICS", "all, plain or none");
+  Reject("HEURISTICS", "all, plain, rash or none");
 }
 
 }  // namespace

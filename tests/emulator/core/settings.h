@@ -9,13 +9,18 @@ inline constexpr int kMaxGpus = 8;
 
 // What differs between the GPU models that can be emulated.
 struct Architecture {
+  const char* option;
   int sm;
   const char* name;
   int multiprocessors;
   int max_shared_bytes;  // Per block, once a function opts in.
+  int megahertz;
+  int memory_megahertz;
+  int bus_bits;
+  bool has_nvlink;
 };
 
-enum class Heuristics { kAll, kPlain, kNone };
+enum class Heuristics { kAll, kPlain, kRash, kNone };
 
 // One field for each MESHLOOM_EMULATOR_* variable; docs/emulator.md describes them.
 struct Settings {

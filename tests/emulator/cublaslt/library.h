@@ -6,9 +6,9 @@
 #include <set>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <cublasLt.h>
 
-#include "absl/functional/function_ref.h"
 #include "tests/emulator/core/machine.h"
 #include "tests/emulator/cublaslt/problem.h"
 
@@ -20,6 +20,7 @@ struct Algorithm {
   std::array<uint64_t, 4> alignments;
   uint64_t workspace_bytes;
   bool splits_in_output_type;
+  bool refuses = false;
 };
 
 struct Library {

@@ -69,10 +69,14 @@ Algorithm Choose(const Problem& problem, const Preference& preference) {
   return algorithm;
 }
 
+bool IsPlain(const Problem& problem) {
+  return problem.description.epilogue == CUBLASLT_EPILOGUE_DEFAULT &&
+         problem.layouts[kD].batch_mode == CUBLASLT_BATCH_MODE_STRIDED;
+}
+
 bool IsOffered(const Algorithm& algorithm, Heuristics heuristics) {
   const Problem& problem = algorithm.problem;
-  const bool plain = problem.description.epilogue == CUBLASLT_EPILOGUE_DEFAULT &&
-                     problem.layouts[kD].batch_mode == CUBLASLT_BATCH_MODE_STRIDED;
+  const bool plain = IsPlain(problem);
   if (heuristics == Heuristics::kNone || (heuristics == Heuristics::kPlain && !plain)) return false;
   const uint64_t needed = problem.is_fp8() ? 16 : problem.layouts[kA].type == CUDA_R_8I ? 4 : 1;
   return *std::min_element(algorithm.alignments.begin(), algorithm.alignments.end()) >= needed;
@@ -130,10 +134,15 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     if (problem.WhyUnsupported(machine.settings.arch)) throw Refusal{CUDA_ERROR_NOT_SUPPORTED};
     const Algorithm algorithm = Choose(problem, *TheLibrary().preferences.Get(preference));
     if (!IsOffered(algorithm, machine.settings.heuristics)) return;
-    results[0] = {.workspaceSize = algorithm.workspace_bytes, .wavesCount = 1};
-    results[0].algo.data[0] = reinterpret_cast<uint64_t>(
-        TheLibrary().algorithms.Add(std::make_shared<Algorithm>(algorithm)));
-    *count = 1;
+    // A rash heuristic's first choice never runs, and its second only if the problem is plain.
+    const bool rash = machine.settings.heuristics == Heuristics::kRash;
+    for (; *count < std::min(wanted, rash ? 2 : 1); ++*count) {
+      const auto offered = std::make_shared<Algorithm>(algorithm);
+      offered->refuses = rash && (*count == 0 || !IsPlain(problem));
+      results[*count] = {.workspaceSize = algorithm.workspace_bytes, .wavesCount = 1};
+      results[*count].algo.data[0] =
+          reinterpret_cast<uint64_t>(TheLibrary().algorithms.Add(offered));
+    }
   });
 }
 
@@ -166,6 +175,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     const Algorithm algorithm = chosen == nullptr
                                     ? Choose(problem, {.max_workspace_bytes = workspace_bytes})
                                     : AlgorithmOf(*chosen);
+    if (algorithm.refuses) throw Refusal{CUDA_ERROR_NOT_SUPPORTED};
     const std::string family = KernelFamily(problem);
     Require(family == KernelFamily(algorithm.problem), "the algorithm was chosen for other types, ",
             "transpositions, epilogues or stride alignments");

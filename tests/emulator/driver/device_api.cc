@@ -75,6 +75,9 @@ int Attribute(const Architecture& arch, CUdevice_attribute attribute, int gpu) {
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, arch.sm / 10},
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, arch.sm % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, arch.multiprocessors},
+      {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1000 * arch.megahertz},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 1000 * arch.memory_megahertz},
+      {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, arch.bus_bits},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
@@ -174,6 +177,17 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return EnterInitialized(__func__, [&](Machine& machine) {
     Pointee(value) = Attribute(machine.settings.arch, attribute, CheckedGpu(machine, device));
+  });
+}
+
+CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CUdevice device,
+                                 CUdevice peer) {
+  return EnterInitialized(__func__, [&](Machine& machine) {
+    Require(CheckedGpu(machine, device) != CheckedGpu(machine, peer), "a GPU is not its own peer");
+    if (attribute != CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED) {
+      Fail(CUDA_ERROR_NOT_SUPPORTED, "peer attribute ", attribute, " is not emulated");
+    }
+    Pointee(value) = machine.settings.arch.has_nvlink;
   });
 }
 

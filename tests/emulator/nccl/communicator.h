@@ -6,15 +6,17 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
+#include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <nccl.h>
 
-#include "absl/functional/function_ref.h"
 #include "tests/emulator/core/elements.h"
 #include "tests/emulator/core/machine.h"
 
@@ -105,6 +107,9 @@ struct Rank {
   bool remote = false;
   bool aborted = false;
   int splits = 0;
+  // The thread that has a call on it under way: in an open group, blocked, or in progress.
+  std::optional<std::thread::id> user;
+  bool uses_switch = false;
   std::deque<Pending> pending;
   OperationPtr last;
 };
@@ -130,7 +135,9 @@ Library& TheLibrary();
 // As Enter, with NCCL's result codes. A Refusal with CUDA_ERROR_NOT_READY is ncclInProgress.
 ncclResult_t EnterNccl(const char* function, absl::FunctionRef<void(Machine&)> body);
 
-// The rank behind a handle, which must have no call in progress.
+// The rank behind a handle, which no other thread may be using.
+std::shared_ptr<Rank> OwnRank(ncclComm_t handle);
+// The same, and it must have no call in progress.
 std::shared_ptr<Rank> IdleRank(ncclComm_t handle);
 
 std::shared_ptr<Communicator> AddCommunicator(int size, uint64_t key, int log);

@@ -23,7 +23,13 @@ bool Blocks(const ncclConfig_t* config, bool inherited) {
   return config->blocking != 0;
 }
 
+void RequireContext() {
+  Require(Machine::CurrentContexts().depth > 0,
+          "no context is current, so NCCL would make one on GPU 0");
+}
+
 void Remove(Machine& machine, ncclComm_t handle) {
+  RequireContext();
   const int gpu = TheLibrary().ranks.Remove(handle)->gpu;
   if (machine.sticky_error() == CUDA_SUCCESS) machine.ReleaseContext(gpu);
 }
@@ -53,8 +59,16 @@ ncclResult_t EnterNccl(const char* function, absl::FunctionRef<void(Machine&)> b
   }
 }
 
-std::shared_ptr<Rank> IdleRank(ncclComm_t handle) {
+std::shared_ptr<Rank> OwnRank(ncclComm_t handle) {
   std::shared_ptr<Rank> rank = TheLibrary().ranks.Get(handle);
+  if (rank->user.value_or(std::this_thread::get_id()) != std::this_thread::get_id()) {
+    Fail(CUDA_ERROR_NOT_PERMITTED, "two threads use one communicator at once");
+  }
+  return rank;
+}
+
+std::shared_ptr<Rank> IdleRank(ncclComm_t handle) {
+  std::shared_ptr<Rank> rank = OwnRank(handle);
   if (!rank->pending.empty() || !rank->communicator->complete()) {
     Fail(CUDA_ERROR_NOT_PERMITTED, "an earlier call on the communicator is still in progress");
   }
@@ -140,11 +154,12 @@ ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* ch
 // On a non-blocking communicator, this is also when calls in progress take effect.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
   return EnterNccl(__func__, [&](Machine& machine) {
-    Rank& rank = *TheLibrary().ranks.Get(handle);
+    Rank& rank = *OwnRank(handle);
     while (!rank.pending.empty() && rank.pending.front().ready() && !machine.OneIn(4)) {
       const Pending pending = std::move(rank.pending.front());
       rank.pending.pop_front();
       pending.complete();
+      if (rank.pending.empty()) rank.user.reset();
     }
     Pointee(state) = machine.sticky_error() != CUDA_SUCCESS    ? ncclUnhandledCudaError
                      : rank.communicator->error != ncclSuccess ? rank.communicator->error
@@ -169,6 +184,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t handle, int* gpu) {
 ncclResult_t ncclCommFinalize(ncclComm_t handle) {
   return EnterNccl(__func__, [&](Machine& machine) {
     const std::shared_ptr<Rank> rank = IdleRank(handle);
+    RequireContext();
     Submit(machine, rank,
            {[] { return true; }, [&machine, rank] { machine.Synchronize(rank->last); }});
   });

@@ -46,6 +46,20 @@ std::function<bool()> Connect(const Call& call) {
   };
 }
 
+// The NVSwitch adds up some types, and takes maxima and minima of fewer. The first such call of a
+// communicator allocates the memory that the switch maps.
+void ConnectSwitch(const Machine& machine, const Call& call) {
+  const Architecture& arch = machine.settings.arch;
+  const Element element = call.element();
+  const bool wide_float = element.kind == Element::kFloat && element.bytes >= 4;
+  const bool in_switch = arch.has_nvlink && arch.sm >= 90 && call.reduces() &&
+                         call.rank->communicator->size() > 2 && element.bytes > 1 &&
+                         (call.reduction == ncclSum || (call.reduction != ncclProd && !wide_float));
+  if (in_switch && !std::exchange(call.rank->uses_switch, true)) {
+    machine.ForbidDuringCollective(call.rank->gpu);
+  }
+}
+
 void RequireSelfSendsReceived(const std::vector<Call>& calls) {
   std::map<const Rank*, int> balance;
   for (const Call& call : calls) {
@@ -93,6 +107,7 @@ void PlanBatches(Machine& machine, Group& group) {
     const std::vector<Call>& calls = entry.second;
     std::vector<std::function<bool()>> connections;
     for (const Call& call : calls) {
+      ConnectSwitch(machine, call);
       connections.push_back(Connect(call));
       call.stream->awaits_nccl = true;
     }
@@ -125,6 +140,7 @@ void EndGroup(Machine& machine) {
   bool in_progress = false;
   for (const Group::Step& step : group->steps) {
     Rank& rank = *step.rank;
+    if (!rank.blocking) ++machine.report.gpus[rank.gpu].nccl_threads;
     if (rank.blocking) {
       machine.Await([&] { return rank.aborted || step.pending.ready(); });
       if (rank.aborted) throw Refusal{CUDA_ERROR_UNKNOWN};
@@ -136,12 +152,16 @@ void EndGroup(Machine& machine) {
       in_progress = true;
     }
   }
+  for (const Call& call : group->calls) {
+    if (call.rank->pending.empty()) call.rank->user.reset();
+  }
   if (in_progress) throw Refusal{CUDA_ERROR_NOT_READY};
 }
 
 void Submit(Machine& machine, Call call) {
   Validate(machine, call);
   BeginGroup();
+  call.rank->user = std::this_thread::get_id();
   open_group->calls.push_back(std::move(call));
   EndGroup(machine);
 }

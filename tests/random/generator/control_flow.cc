@@ -67,7 +67,7 @@ Computation* CountsTo(Scope& s, const Shape& state, int64_t limit, int64_t step)
 void While(Scope& s) {
   if (s.place.depth >= kMaxDepth) return;
   const int64_t step = s.draw.OneOf({1, 1, 1, 2, -1});
-  const int64_t limit = s.draw.OneOf({0, 1, 2, 3, 3, 4}) * step;
+  const int64_t limit = s.draw.OneOf({0, 1, 2, 3, 3, 4, 9}) * step;
   const bool counted = s.draw.Chance(0.7);
   std::vector<Value> state = SomeValues(s);
   Instruction* start = counted ? s.b.Index(0) : s.Indices(Shape::Scalar(ElementType::kS32), -1, 1);
