@@ -1,11 +1,12 @@
-"""The benchmarks of gpu-check. Each takes seconds to set up, so that all fit one short session.
+"""The benchmarks of gpu-check. Each takes seconds to set up, so that all fit a few minutes.
 
     jax_side.py export FOLDER            writes FOLDER/SIZE-GPUS/NAME.hlo for meshloom
-    jax_side.py time NAME SIZE GPUS      prints JAX's median time in milliseconds
+    jax_side.py SIZE GPUS                prints each name and JAX's median time in seconds
 
 Names that end in _tp are sharded over all the GPUs; the others use one.
 """
 
+import json
 import os
 import statistics
 import sys
@@ -46,6 +47,12 @@ def workloads(unit: int, gpus: int) -> dict[str, Workload]:
     def projections(x: jax.Array, *weights: jax.Array) -> Any:
         return [jnp.einsum("sw,dw->sd", x, w, preferred_element_type=jnp.int32) for w in weights]
 
+    def matmul_fp8(x: jax.Array, w: jax.Array) -> Any:
+        return jnp.einsum("sw,dw->sd", x, w, preferred_element_type=jnp.bfloat16)
+
+    def quantize(x: jax.Array, scale: jax.Array) -> Any:
+        return jnp.clip(x / scale, -448, 448).astype(jnp.float8_e4m3fn)
+
     tokens, width, hidden = 8 * unit, 4 * unit, 2 * unit * gpus
     x = array(tokens, width, on=by_row)
     up, down = array(width, hidden, on=by_column), array(hidden, width, on=by_row)
@@ -63,12 +70,15 @@ def workloads(unit: int, gpus: int) -> dict[str, Workload]:
             projections,
             [array(tokens, unit, dtype=jnp.int8), *[array(unit, unit, dtype=jnp.int8)] * 3],
         ),
+        "matmul_fp8": (matmul_fp8, [array(tokens, tokens, dtype=jnp.float8_e4m3fn)] * 2),
         "matmul_unaligned": (
             jnp.matmul,
             [array(width - 1, width + 1), array(width + 1, width - 3)],
         ),
         "matmul_long_k": (jnp.matmul, [array(123, long_k), array(long_k, 117)]),
         "softmax": (jax.nn.softmax, [rows]),
+        "softmax_bf16": (jax.nn.softmax, [array(tokens, tokens)]),
+        "quantize_fp8": (quantize, [array(tokens, tokens), array()]),
         "pad": (lambda a: jnp.pad(a, ((0, 1), (0, 3))), [rows]),
         "transpose": (jnp.transpose, [rows]),
     }
@@ -81,15 +91,15 @@ def export(folder: Path) -> None:
         for gpus in (1, 2, 4, 8):
             target = folder / f"{size}-{gpus}"
             target.mkdir()
+            listing = {}
             for name, (function, arguments) in workloads(unit, gpus).items():
+                listing[name] = [(each.dtype.name, each.shape) for each in arguments]
                 text = jax.jit(function).lower(*arguments).as_text("hlo")
                 (target / f"{name}.hlo").write_text(text)
+            (target / "arguments.json").write_text(json.dumps(listing))
 
 
-def measure(name: str, size: str, gpus: int) -> float:
-    if size == "full" and jax.default_backend() != "gpu":
-        sys.exit("JAX does not see the GPUs")
-    function, arguments = workloads(UNITS[size], gpus)[name]
+def measure(function: Callable[..., Any], arguments: list[jax.ShapeDtypeStruct]) -> float:
     # Random values, like meshloom's: GPUs multiply zeros faster.
     random = np.random.default_rng(0)
     arrays = [
@@ -110,9 +120,12 @@ def main() -> None:
     match sys.argv[1:]:
         case ["export", folder]:
             export(Path(folder))
-        case ["time", name, size, gpus]:
+        case [size, gpus]:
             jax.config.update("jax_num_cpu_devices", int(gpus))
-            print(f"{measure(name, size, int(gpus)) * 1000:.3f}")
+            if size == "full" and jax.default_backend() != "gpu":
+                sys.exit("JAX does not see the GPUs")
+            for name, workload in workloads(UNITS[size], int(gpus)).items():
+                print(name, measure(*workload), flush=True)
         case _:
             sys.exit(__doc__)
 

@@ -1,0 +1,66 @@
+"""What Python users and gpu-check see of the CUDA backend, on the emulator."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import meshloom
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(meshloom.__file__).absolute().parents[2] / "bin"
+pytestmark = pytest.mark.skipif(not (BIN / "with-emulator").exists(), reason="needs the emulator")
+
+
+def emulated(*command):
+    return subprocess.run(
+        [BIN / "with-emulator", *command], capture_output=True, text=True, timeout=600, check=False
+    )
+
+
+def test_a_fallback_is_a_warning():
+    script = """import meshloom, numpy as np
+program = meshloom.compile('''ENTRY e { x = f32[8,8] parameter(0)
+  ROOT y = f32[8,8] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0} }''')
+program(np.eye(8, dtype=np.float32))"""
+    python = [sys.executable, "-W", "error::RuntimeWarning", "-c", script]
+    assert emulated(*python).returncode == 0
+    assert "cuBLASLt declined this matmul" in emulated("--heuristics=none", *python).stderr
+
+
+@pytest.fixture(scope="module")
+def packed(tmp_path_factory):
+    pytest.importorskip("jax")
+    folder = tmp_path_factory.mktemp("gpu check") / "packed"
+    pack = [sys.executable, ROOT / "scripts/gpu-check", folder, f"--meshloom={BIN}/meshloom"]
+    subprocess.run(pack, check=True)
+    return folder
+
+
+def gpu_check(packed, results, groups, *options, emulator=()):
+    everything = ["nccl", "matmuls", "jax", "sanitizer", "backend", "corpus", "benchmarks"]
+    without = [f"--without={group}" for group in everything if group not in groups]
+    run = [sys.executable, packed / "run", "--small", f"--results={results}", *without, *options]
+    done = emulated("--gpus=1", *emulator, *run)
+    return done.returncode, json.loads((results / "results.json").read_text()), done.stdout
+
+
+def test_gpu_check_passes_and_gives_each_prediction_beside_its_measurement(packed, tmp_path):
+    status, record, text = gpu_check(packed, tmp_path, ["nccl", "matmuls", "jax", "benchmarks"])
+    assert status == 0, (tmp_path / "failures.log").read_text()
+    assert {"predicted", "meshloom", "JAX"} <= record["seconds"]["matmul_fp8"].keys()
+    assert "PASSED, without sanitizer" in text
+
+
+def test_gpu_check_fails_on_a_fallback(packed, tmp_path):
+    status, _, _ = gpu_check(packed, tmp_path, ["nccl", "jax"], emulator=["--heuristics=none"])
+    assert status == 1
+    assert "warning: fallback" in (tmp_path / "failures.log").read_text()
+
+
+def test_gpu_check_fails_on_a_test_not_run(packed, tmp_path):
+    status, record, _ = gpu_check(packed, tmp_path, ["corpus"], "--seconds=4", "--jobs=1")
+    assert status == 1
+    assert "NOT RUN" in {test["verdict"] for test in record["tests"]}
