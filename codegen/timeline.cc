@@ -163,6 +163,7 @@ void AddUp(const Block& block, double runs, Playback& playback) {
     const Work work = works ? WorkOf(step, playback.program.kernels) : Work();
     (work.multiplies_matrices ? timeline.matmul_seconds : timeline.kernel_seconds) +=
         predicted.compute_seconds;
+    timeline.flops += runs * work.flops;
     timeline.seconds_at_peak +=
         runs * work.flops / PeakFlops(playback.target, work.operand_type, work.allow_tf32);
     for (const Block* inner : BlocksOf(step)) {

@@ -27,7 +27,8 @@ struct Timeline {
   double kernel_seconds = 0;
   double communication_seconds = 0;  // While the link is busy.
   double exposed_seconds = 0;        // While the link is busy and nothing computes.
-  double seconds_at_peak = 0;        // What the contractions would take at the target's peaks.
+  double flops = 0;                  // Of the contractions on the predicted path.
+  double seconds_at_peak = 0;        // What they would take at the target's peaks.
   std::vector<PredictedStep> steps;  // By step id.
 
   // For the other stream, or for the host.

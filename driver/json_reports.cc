@@ -54,6 +54,7 @@ std::vector<Statistic> NamedStatistics(const Statistics& counts, const Timeline&
           {"predicted_matmul_seconds", predicted.matmul_seconds},
           {"predicted_kernel_seconds", predicted.kernel_seconds},
           {"predicted_waiting_seconds", predicted.waiting_seconds()},
+          {"predicted_flops", predicted.flops},
           {"predicted_peak_share", predicted.peak_share()}};
 }
 

@@ -191,14 +191,41 @@ bool RoundOperandsToTf32(Builder& b, Instruction& dot) {
   return true;
 }
 
+// `a.astype(int32) @ b.astype(int32)` of int8 arrays is the library's int8 dot.
+bool ReadNarrowIntegers(Instruction& dot) {
+  const auto is_widened = [](const Instruction* x) {
+    return x->is(Opcode::kConvert) && x->type() == kS32 && x->operand(0)->type() == kS8;
+  };
+  if (dot.type() != kS32 || !std::ranges::all_of(dot.operands(), is_widened)) return false;
+  for (int side : {0, 1}) dot.SetOperand(side, dot.operand(side)->operand(0));
+  return true;
+}
+
+void WarnIfLarge(const Instruction& dot, PassContext& context) {
+  constexpr double kLargeProduct = 1 << 27;  // Multiply-adds: tens of microseconds in a kernel.
+  const double k = SizeOf(*dot.operand(0), dot.as<DotAttrs>().lhs_contracting);
+  if (!context.target.is_cuda() || k * dot.shape.element_count() < kLargeProduct) return;
+  context.remarks.push_back(
+      {.kind = Remark::Kind::kWarning,
+       .pass = "canonicalize-dots",
+       .origin = dot.origin,
+       .message = absl::StrCat(
+           "cuBLASLt has no ", Name(dot.operand(0)->type()), " x ", Name(dot.operand(1)->type()),
+           " -> ", Name(dot.type()),
+           " matmul, so this dot runs as a far slower kernel; it has s8 x s8 -> s32")});
+}
+
 bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
-                  const Target& target) {
+                  PassContext& context) {
+  const Target& target = context.target;
   Instruction* dot = IsWorthALibraryCall(original) ? &original : nullptr;
+  const bool narrowed = dot != nullptr && ReadNarrowIntegers(original);
   const bool in_cublas = dot != nullptr && target.is_cuda() && dot->type() != kF64;
   const bool rounded = !in_cublas && RoundOperandsToTf32(b, original);
   if (dot != nullptr &&
       !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type(), target)) {
     dot = WithLibraryTypes(b, original, target);
+    if (dot == nullptr) WarnIfLarge(original, context);
   }
   if (dot != &original) {
     original.ReplaceWith(dot != nullptr ? b.Convert(dot, original.type())
@@ -208,7 +235,7 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
     dot = AlignEightBits(b, *dot);
   }
   const bool copied = dot != nullptr && ChooseLayouts(b, *dot, host, target);
-  return rounded || copied || dot != &original;
+  return narrowed || rounded || copied || dot != &original;
 }
 
 }  // namespace
@@ -217,7 +244,7 @@ absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context) {
   const HostScalars host(module);
   MESHLOOM_ASSIGN(const bool dots,
                   RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
-                    return Canonicalize(b, dot, host, context.target);
+                    return Canonicalize(b, dot, host, context);
                   }));
   MESHLOOM_ASSIGN(const bool ragged, RewriteEach(module, Opcode::kRaggedDot, RoundOperandsToTf32));
   return dots || ragged;

@@ -140,6 +140,8 @@ absl::StatusOr<Target> ParseTarget(absl::string_view path, absl::string_view tex
     if (!std::isfinite(value) || value < 0 || (value == 0 && need == Need::kPositive)) {
       status.Update(BadInput(path, ": ", part, *part == '\0' ? "" : ".", name, " must be ",
                              need == Need::kPositive ? "given, and positive" : "zero or more"));
+    } else if (absl::EndsWith(name, "_share") && value > 1) {
+      status.Update(BadInput(path, ": ", part, ".", name, " is a share, so at most 1"));
     }
   });
   MESHLOOM_TRY(status);

@@ -52,6 +52,7 @@ absl::StatusOr<ExitCode> ExplainCommand(const Flags& flags) {
       code = ExitCode::kComparisonFailed;
     }
   }
+  MESHLOOM_TRY(CheckMemoryLimit(program));
   return code;
 }
 

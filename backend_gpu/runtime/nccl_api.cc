@@ -11,6 +11,7 @@ absl::StatusOr<NcclApi> NcclApi::Load() {
                                  .remedy = "install libnccl2 or pip's nvidia-nccl"}));
   NcclApi api;
   MESHLOOM_NCCL_FUNCTIONS(MESHLOOM_BIND_FUNCTION)
+  library.Bind("ncclCommRevoke", api.ncclCommRevoke).IgnoreError();
   return api;
 }
 

@@ -21,6 +21,7 @@ struct NcclApi {
   absl::Status Check(ncclResult_t result, const char* call) const;
 
   MESHLOOM_NCCL_FUNCTIONS(MESHLOOM_DECLARE_FUNCTION)
+  ncclResult_t (*ncclCommRevoke)(ncclComm_t, int flags) = nullptr;  // Null before NCCL 2.28.
 };
 
 }  // namespace meshloom::gpu

@@ -152,13 +152,13 @@ int64_t NcclExchange::WorkspaceBytes(const Collective& collective) {
   return WarmUpOffsets(Miniature(collective)).back();
 }
 
-// Until the last call on the non-blocking communicator has taken effect.
-absl::Status NcclExchange::AwaitWorld() const {
+// Until the last call on the communicator has taken effect.
+absl::Status NcclExchange::Await(ncclComm* communicator) const {
   const std::string subject = StrCat("connecting NCCL on device ", device_);
   for (const Clock::time_point start = Clock::now();;) {
     MESHLOOM_TRY(rendezvous_.status());
     ncclResult_t state = ncclSuccess;
-    MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommGetAsyncError, communicators_[0], &state));
+    MESHLOOM_TRY(MESHLOOM_NCCL(ncclCommGetAsyncError, communicator, &state));
     if (state != ncclInProgress) return Use<NcclApi>().Check(state, subject.c_str());
     if (Clock::now() - start > rendezvous_.timeout()) return rendezvous_.Stuck(subject);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -180,14 +180,14 @@ absl::Status NcclExchange::Join() {
   MESHLOOM_TRY(
       MESHLOOM_NCCL(ncclCommInitRankConfig, &world, plan_.device_count, id, device_, &config));
   keep(world);
-  MESHLOOM_TRY(AwaitWorld());
+  MESHLOOM_TRY(Await(world));
 
   config.blocking = 1;
   for (const DeviceGroups& clique : plan_.cliques) {
     const DeviceGroups::Place place = clique.PlaceOf(device_);
     MESHLOOM_TRY(
         MESHLOOM_NCCL(ncclCommSplit, world, place.group, place.rank, &splitting_, &config));
-    MESHLOOM_TRY(AwaitWorld());
+    MESHLOOM_TRY(Await(world));
     keep(splitting_);
   }
   return absl::OkStatus();
@@ -236,8 +236,11 @@ absl::Status NcclExchange::Enqueue(const Step& step, const Collective& collectiv
     status = Call(collective, collective.transfers[i], device_, addresses[2 * i],
                   addresses[2 * i + 1], communicator, queues_.stream(step.stream));
   }
-  status.Update(MESHLOOM_NCCL(ncclGroupEnd));
+  const ncclResult_t ended = Use<NcclApi>().ncclGroupEnd();
+  status.Update(Use<NcclApi>().Check(ended, "ncclGroupEnd"));
   MESHLOOM_TRY(status);
+  // NCCL_COMM_BLOCKING in the environment overrides what we ask for.
+  if (ended == ncclInProgress) MESHLOOM_TRY(Await(communicator));
 
   MESHLOOM_ASSIGN(last_end_, queues_.Mark(step.stream));
   last_stream_ = step.stream;
@@ -287,27 +290,36 @@ absl::Status NcclExchange::CheckHealth() {
 }
 
 void NcclExchange::End(absl::Span<NcclExchange* const> all, bool abort) {
-  // A device's thread sees a failure and leaves NCCL, unless a full launch queue or a missing peer
-  // holds it there. Then only the abort frees it.
-  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
-  std::vector<std::vector<ncclComm_t>> communicators;
-  for (NcclExchange* exchange : all) {
-    const std::unique_lock calling(exchange->calling_, deadline);
-    const std::lock_guard lock(exchange->mutex_);
-    communicators.push_back(std::exchange(exchange->communicators_, {}));
-  }
-
-  // Without a current context, NCCL would make one on GPU 0.
   const NcclApi& nccl = Use<NcclApi>();
-  const Gpu::Current first(all[0]->queues_.gpu());
-  nccl.ncclGroupStart();
-  for (size_t i = 0; i < all.size(); ++i) {
-    const Gpu::Current current(all[i]->queues_.gpu());
-    for (ncclComm_t communicator : std::views::reverse(communicators[i])) {
-      (abort ? nccl.ncclCommAbort : nccl.ncclCommDestroy)(communicator);
+  const auto on_each_communicator = [&](const auto& call) {
+    // Without a current context, NCCL would make one on GPU 0.
+    const Gpu::Current first(all[0]->queues_.gpu());
+    nccl.ncclGroupStart();
+    for (NcclExchange* exchange : all) {
+      const Gpu::Current current(exchange->queues_.gpu());
+      const std::lock_guard lock(exchange->mutex_);
+      std::ranges::for_each(std::views::reverse(exchange->communicators_), call);
     }
+    nccl.ncclGroupEnd();
+  };
+  std::vector<std::unique_lock<std::timed_mutex>> calling;
+  for (NcclExchange* exchange : all) calling.emplace_back(exchange->calling_, std::defer_lock);
+  const auto all_have_left = [&] {
+    const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
+    return std::ranges::all_of(
+        calling, [&](auto& lock) { return lock.owns_lock() || lock.try_lock_until(deadline); });
+  };
+  // A device's thread sees a failure and leaves NCCL, unless a full launch queue or a missing peer
+  // holds it there. An abort would free the communicator under it; revoking only wakes it.
+  if (!all_have_left() && nccl.ncclCommRevoke != nullptr) {
+    on_each_communicator([&](ncclComm_t each) { nccl.ncclCommRevoke(each, 0); });
+    all_have_left();
   }
-  nccl.ncclGroupEnd();
+  on_each_communicator(abort ? nccl.ncclCommAbort : nccl.ncclCommDestroy);
+  for (NcclExchange* exchange : all) {
+    const std::lock_guard lock(exchange->mutex_);
+    exchange->communicators_.clear();
+  }
 }
 
 }  // namespace meshloom::gpu

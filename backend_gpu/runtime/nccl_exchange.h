@@ -67,7 +67,7 @@ class NcclExchange {
   absl::Status WarmUp(const Step& step);
   absl::Status Enqueue(const Step& step, const Collective& collective,
                        absl::Span<std::byte* const> addresses);
-  absl::Status AwaitWorld() const;
+  absl::Status Await(ncclComm* communicator) const;
 
   int64_t device_;
   const NcclPlan& plan_;

@@ -79,17 +79,18 @@ std::string Uncosted(const Step& step) {
              : "";
 }
 
-// A matmul's operand and columns, or the largest array that a kernel writes.
+// A matmul's operand and columns, or the largest array that a kernel touches.
 std::string ShapesOf(const Step& step, const HostProgram& host) {
   if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
     const MatrixProduct& first = matmul->products.front();
+    const size_t count = matmul->products.size();
     return absl::StrCat(Shape(first.lhs.type, first.lhs.dims).ToString(), " x ",
-                        first.rhs.dims.back());
+                        first.rhs.dims.back(),
+                        count > 1 ? absl::StrCat(", ", count, " to a call") : "");
   }
   Shape largest = Shape(ElementType::kPred, {0});
-  ForEachView(step, host.kernels, [&](const View& view, Access access) {
-    if (access == Access::kRead || view.byte_size() <= largest.byte_size()) return;
-    largest = Shape(view.type, view.dims);
+  ForEachView(step, host.kernels, [&](const View& view, Access /*access*/) {
+    if (view.byte_size() > largest.byte_size()) largest = Shape(view.type, view.dims);
   });
   return largest.ToString();
 }

@@ -98,7 +98,7 @@ std::string Offenders(absl::string_view name, const Explanation& all) {
   if (name == "temp_bytes") return holders(OfKind(all.holders, "temporary"));
   if (name == "predicted_communication_seconds")
     return collectives(all.collectives, &Finding::seconds);
-  if (name == "flops" || name == "predicted_matmul_seconds") {
+  if (name == "flops" || name == "predicted_flops" || name == "predicted_matmul_seconds") {
     return work(OfKind(all.work, "matmul"), &Finding::seconds);
   }
   if (name == "predicted_kernel_seconds" || name == "predicted_peak_share") {

@@ -41,12 +41,12 @@ class TextReport {
     const Program& program = explanation_.program;
     const int64_t allowed = MemoryAllowed(program);
     const std::string mesh = MeshText(program.host);
-    return Line(
-        absl::StrCat(program.host.name, " on ", Counted(program.host.device_count, "device"),
-                     " of ", program.job.target.name, mesh.empty() ? "" : ", mesh ", mesh,
-                     counts_.memory_bytes() <= allowed ? ": fits, with " : ": does not fit, with ",
-                     BytesText(counts_.memory_bytes()), " of a device's ", BytesText(allowed),
-                     allowed == program.job.options.memory_limit ? " limit" : ""));
+    return Line(absl::StrCat(
+        program.host.name, " on ", Counted(program.host.device_count, "device"), " of ",
+        program.job.target.name, mesh.empty() ? "" : ", mesh ", mesh,
+        counts_.memory_bytes() <= allowed ? ": fits, needing " : ": does not fit, needing ",
+        BytesText(counts_.memory_bytes()), " of a device's ", BytesText(allowed),
+        allowed == program.job.options.memory_limit ? " limit" : ""));
   }
 
   std::string Time() const {
@@ -57,7 +57,7 @@ class TextReport {
         "  other kernels          %s\n"
         "  exposed communication  %s%s\n"
         "  waiting                %s\n",
-        SecondsText(time_.seconds), FlopsText(counts_.flops), 100 * time_.peak_share(),
+        SecondsText(time_.seconds), FlopsText(time_.flops), 100 * time_.peak_share(),
         Share(time_.matmul_seconds), Share(time_.kernel_seconds), Share(time_.exposed_seconds),
         hidden > 0 ? absl::StrCat(", and ", SecondsText(hidden), " hidden") : "",
         Share(time_.waiting_seconds()));

@@ -73,8 +73,8 @@ std::string CollectiveTable(absl::Span<const Finding> rows, size_t limit) {
                             Times(row), row.in_sent_bytes ? "" : ", in another branch");
            const bool named = row.origin != nullptr && !row.origin->op_name.empty();
            return Line(absl::StrFormat(kColumns, SecondsText(row.exposed_seconds),
-                                       SecondsText(row.seconds), BytesText(row.bytes),
-                                       CountText(row.calls), what)) +
+                                       row.seconds > 0 ? SecondsText(row.seconds) : "-",
+                                       BytesText(row.bytes), CountText(row.calls), what)) +
                   Wrapped("      ",
                           named ? absl::StrCat(OpName(row), ": ", row.reason) : row.reason);
          });
@@ -100,8 +100,8 @@ std::string RemarkTable(absl::Span<const Finding> rows, size_t limit) {
     const double gain = row.gain_seconds.value_or(0);
     const std::string verdict =
         gain == 0 ? ""
-                  : absl::StrCat(": a loop ", gain > 0 ? "gains " : "loses ",
-                                 SecondsText(std::abs(gain)), row.places > 1 ? " in all" : "");
+                  : absl::StrCat(": a ring ", gain > 0 ? "gains " : "loses ",
+                                 SecondsText(std::abs(gain) / row.places), " each time it runs");
     return (row.origin != nullptr ? Line("  " + Where(row) + verdict) : "") +
            Wrapped("      ", row.reason);
   });

@@ -19,12 +19,16 @@ class Unroller {
       const StepTiming timing = {step.id, predicted.start_seconds + delay,
                                  predicted.end_seconds + delay};
       if (step.stream == Stream::kCompute) now_ = std::max(now_, timing.start_seconds);
-      if (const auto* allocate = std::get_if<Allocate>(&step.action)) {
-        Hold(held_ += program_.buffers[allocate->buffer].bytes);
-      } else if (const auto* free = std::get_if<Free>(&step.action)) {
-        Hold(held_ -= program_.buffers[free->buffer].bytes);
+      if (const int64_t change = Change(step); change != 0) {
+        Hold(held_ += change);
       } else if (!BlocksOf(step).empty()) {
+        const int64_t outer_floor = floor_;
+        floor_ = std::max(floor_, held_ + PeakOffThePath(step));
+        Hold(held_);
         UnrollInside(step, timing, delay);
+        floor_ = outer_floor;
+        now_ = std::max(now_, timing.end_seconds);
+        Hold(held_);
       } else if (timing.end_seconds > timing.start_seconds &&
                  !std::holds_alternative<Wait>(step.action)) {
         run_.timings.push_back(timing);
@@ -39,7 +43,26 @@ class Unroller {
 
   void Hold(int64_t bytes) {
     if (!run_.memory.empty() && run_.memory.back().seconds == now_) run_.memory.pop_back();
-    run_.memory.push_back({now_, bytes});
+    run_.memory.push_back({now_, std::max(bytes, floor_)});
+  }
+
+  // The most that the step's branches allocate, of those that the timeline does not take.
+  int64_t PeakOffThePath(const Step& step) const {
+    int64_t most = 0;
+    for (const Block* block : BlocksOf(step)) {
+      if (block->empty() || timeline_.steps[block->front().id].runs > 0) continue;
+      int64_t level = 0;
+      ForEachStep(*block,
+                  [&](const Step& inner) { most = std::max(most, level += Change(inner)); });
+    }
+    return most;
+  }
+
+  int64_t Change(const Step& step) const {
+    const auto* allocate = std::get_if<Allocate>(&step.action);
+    const auto* free = std::get_if<Free>(&step.action);
+    if (allocate != nullptr) return program_.buffers[allocate->buffer].bytes;
+    return free != nullptr ? -program_.buffers[free->buffer].bytes : 0;
   }
 
   void UnrollInside(const Step& step, StepTiming whole, double delay) {
@@ -69,6 +92,7 @@ class Unroller {
   UnrolledRun run_;
   double now_ = 0;
   int64_t held_ = 0;
+  int64_t floor_ = 0;  // What another branch of an enclosing conditional would hold.
 };
 
 }  // namespace

@@ -53,6 +53,14 @@ TEST_F(EmulatedCli, FailuresNameTheirCause) {
   }
 }
 
+TEST_F(EmulatedCli, WaitsForCallsThatTheEnvironmentMakesNonBlocking) {
+  EXPECT_EQ(
+      Meshloom("env NCCL_COMM_BLOCKING=0",
+               RunCase("core/gather_matmul_tp4") + "--collective-matmul=never --check --repeat=20"),
+      0)
+      << output_;
+}
+
 TEST_F(EmulatedCli, FindsLibrariesInPipPackages) {
   // The emulator's NCCL, under the real one's name.
   ASSERT_EQ(

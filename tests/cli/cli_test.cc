@@ -294,6 +294,9 @@ TEST_F(Cli, NearMissesNameTheCauseAndTheCure) {
   scratch_.Write("local.hlo",
                  "HloModule m, num_partitions=2\nmain_spmd { p = u32[] partition-id() }");
   scratch_.Write("new.textproto", "format_version: 3\n");
+  scratch_.Write("percent.textproto",
+                 absl::StrReplaceAll(Contents(InSource("target/builtin/h100.textproto")),
+                                     {{"sustained_share: 0.", "sustained_share: "}}));
   scratch_.Write("slow.textproto", "format_version: 1\nf32_flop: 1e9\n");
   const std::pair<const char*, const char*> refusals[] = {
       {"opt bad.hlo", "bad.hlo:3:3: error: "},
@@ -310,6 +313,7 @@ TEST_F(Cli, NearMissesNameTheCauseAndTheCure) {
       {"opt mlp.hlo --passes=simplfy", "did you mean 'simplify'?"},
       {"compile mlp.hlo --target=h10", "neither a built-in one (a100, b200, cpu, h100, h200)"},
       {"compile mlp.hlo --target=new.textproto", "needs a newer meshloom"},
+      {"compile mlp.hlo --target=percent.textproto", "sustained_share is a share"},
       {"compile mlp.hlo --target=slow.textproto", "slow.textproto:2:"},
       {"compile mlp.hlo --emit=ptx", "--target=h100"},
       {"compile mlp.hlo --memory-limit=100kB", "memory limit of 100 kB"},
@@ -401,6 +405,7 @@ TEST_F(Cli, Explain) {
   EXPECT_THAT(Meshloom(explain + "--json --require='collectives==0' 2>&1 >report.json", 1),
               HasSubstr("requirement collectives==0 failed"));
   EXPECT_EQ(Json("report.json")["statistics"]["devices"], 4);
+  EXPECT_THAT(Meshloom(explain + "--memory-limit=100kB", 2), HasSubstr("Predicted step time"));
   Meshloom(explain + "--require=collectives", 2);
   Meshloom(explain + "--json --trace=-", 2);
   EXPECT_THAT(Meshloom("opt mlp.hlo --emit=dot"), HasSubstr("digraph {"));

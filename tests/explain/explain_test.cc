@@ -177,7 +177,10 @@ TEST(Explain, WarnsOfWhatItCannotCost) {
       {LoopUntil("n"), "length is unknown"},
       {R"(ENTRY e { ROOT r = f32[8] custom-call(), custom_call_target="mystery" })", "mystery"},
       {R"(ENTRY e { ROOT r = f32[8] custom-call(f32[8] parameter(0)), custom_call_target="MoveToHost" })",
-       "does not offload"}};
+       "does not offload"},
+      {R"(ENTRY e { ROOT r = s32[512,512] dot(u8[512,512] parameter(0), s8[512,512] parameter(1)),
+                      lhs_contracting_dims={1}, rhs_contracting_dims={0} })",
+       "has no u8 x s8"}};
   for (const auto& [text, cause] : cases) {
     const Program program = ForH100(text);
     EXPECT_THAT(Violation(none, Explain(program)).value_or(""), HasSubstr(cause));
@@ -192,6 +195,30 @@ TEST(Explain, DrawsTheMemoryOfEveryTrip) {
   const int64_t most = std::ranges::max(levels, {}, &MemoryLevel::temporary_bytes).temporary_bytes;
   EXPECT_EQ(std::ranges::count(levels, most, &MemoryLevel::temporary_bytes), 5);
   EXPECT_TRUE(std::ranges::is_sorted(levels, {}, &MemoryLevel::seconds));
+}
+
+TEST(Explain, TimesTheSlowestBranchAndDrawsTheLargest) {
+  const Program program = ForH100(R"(
+    large {
+      x = f32[4096,4096] parameter(0)
+      row = f32[8,4096] slice(x), slice={[0:8], [0:4096]}
+      a = f32[4096,4096] dot(row, row), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+      t = f32[4096,4096] transpose(a), dimensions={1,0}
+      ROOT r = add(a, t)
+    }
+    slow {
+      x = f32[4096,4096] parameter(0)
+      ROOT r = power(asinh(power(asinh(power(asinh(x), erf(x))), erf(x))), tan(x))
+    }
+    ENTRY e {
+      x = f32[4096,4096] parameter(0)
+      ROOT r = f32[4096,4096] conditional(s32[] parameter(1), x, x), branch_computations={large, slow}
+    })");
+  const Explanation explanation = Explain(program);
+  EXPECT_GT(explanation.counts.flops, 0);
+  EXPECT_THAT(ExplanationText(explanation), HasSubstr("for 0 FLOP"));
+  EXPECT_THAT(Unroll(program.host, explanation.timeline).memory,
+              Contains(testing::Field(&MemoryLevel::temporary_bytes, 4096 * 4096 * 4)));
 }
 
 TEST(Explain, CountsTheFlopsOfEveryContraction) {
@@ -229,7 +256,7 @@ TEST(Explain, SaysFirstWhetherItFitsAndSpendsLinesOnWhatCosts) {
   EXPECT_GT(time.matmul_seconds, 0.8 * time.seconds);
   EXPECT_LT(time.waiting_seconds(), 0.02 * time.seconds);
   const std::string brief = ExplanationText(explanation);
-  EXPECT_THAT(first_line(brief), HasSubstr(": fits, with "));
+  EXPECT_THAT(first_line(brief), HasSubstr(": fits, needing "));
   EXPECT_THAT(brief, AllOf(HasSubstr("under 1% of the step\n"), Not(HasSubstr("along tp"))));
   EXPECT_THAT(ExplanationText(explanation, /*all_rows=*/true), HasSubstr("along tp"));
 

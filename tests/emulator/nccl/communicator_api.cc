@@ -1,4 +1,5 @@
 // Creating, asking about and destroying communicators.
+#include <cstdlib>
 #include <memory>
 
 #include <nccl.h>
@@ -13,6 +14,7 @@ namespace {
 
 // Checks a configuration, which may be null, and says whether calls are to block.
 bool Blocks(const ncclConfig_t* config, bool inherited) {
+  if (const char* forced = std::getenv("NCCL_COMM_BLOCKING")) return *forced == '1';
   if (config == nullptr) return inherited;
   const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
   Require(config->magic == initial.magic, "the configuration lacks NCCL_CONFIG_INITIALIZER");
@@ -26,6 +28,12 @@ bool Blocks(const ncclConfig_t* config, bool inherited) {
 void RequireContext() {
   Require(Machine::CurrentContexts().depth > 0,
           "no context is current, so NCCL would make one on GPU 0");
+}
+
+void Stop(Machine& machine, Rank& rank) {
+  rank.aborted = true;
+  ReleaseAborted(machine, rank);
+  machine.ForgetCollectives(rank.gpu);
 }
 
 void Remove(Machine& machine, ncclComm_t handle) {
@@ -198,13 +206,19 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   });
 }
 
+ncclResult_t ncclCommRevoke(ncclComm_t handle, int /*flags*/) {
+  return EnterNccl(__func__,
+                   [&](Machine& machine) { Stop(machine, *TheLibrary().ranks.Get(handle)); });
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return EnterNccl(__func__, [&](Machine& machine) {
     if (handle == nullptr) return;
     const std::shared_ptr<Rank> rank = TheLibrary().ranks.Get(handle);
-    rank->aborted = true;
-    ReleaseAborted(machine, *rank);
-    machine.ForgetCollectives(rank->gpu);
+    const bool is_blocked_in = rank->blocking && rank->user && !rank->aborted;
+    Stop(machine, *rank);
+    if (is_blocked_in)
+      Fail(CUDA_ERROR_NOT_PERMITTED, "another thread is still inside a call on it");
     Remove(machine, handle);
   });
 }
