@@ -8,9 +8,9 @@
 #include <meshloom/cache.h>
 
 #include "api/internals.h"
-#include "driver/program_cache.h"
-#include "driver/program_codec.h"
-#include "driver/saved_program.h"
+#include "driver/saved/program_cache.h"
+#include "driver/saved/program_codec.h"
+#include "driver/saved/saved_program.h"
 #include "driver/stopwatch.h"
 
 namespace meshloom {

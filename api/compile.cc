@@ -2,15 +2,15 @@
 #include <utility>
 
 #include "api/internals.h"
-#include "driver/build_identity.h"
 #include "driver/explain/reports.h"
 #include "driver/hardware.h"
 #include "driver/json_reports.h"
-#include "driver/saved_program.h"
+#include "driver/saved/build_identity.h"
+#include "driver/saved/saved_program.h"
 #include "driver/stopwatch.h"
 #include "ir/limits.h"
-#include "ir/parser.h"
-#include "runtime/printer.h"
+#include "ir/text/parser.h"
+#include "runtime/host/printer.h"
 #include "spmd/axes.h"
 
 namespace meshloom {

@@ -6,7 +6,7 @@
 #include <pthread.h>
 
 #include "api/internals.h"
-#include "driver/run.h"
+#include "driver/run/run.h"
 #include "driver/stopwatch.h"
 #include "runtime/cluster/cluster.h"
 

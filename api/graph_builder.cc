@@ -8,12 +8,12 @@
 #include <meshloom/graph_builder.h>
 
 #include "api/internals.h"
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
 #include "ir/limits.h"
-#include "ir/op_table.h"
-#include "ir/printer.h"
-#include "ir/queries.h"
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/op_table.h"
+#include "ir/text/printer.h"
 
 namespace meshloom {
 

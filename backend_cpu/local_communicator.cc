@@ -9,7 +9,7 @@
 
 #include "backend_cpu/primitives.h"
 #include "backend_cpu/wire.h"
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 
 namespace meshloom::cpu {
 namespace {

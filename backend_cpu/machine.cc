@@ -14,7 +14,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "ir/dims.h"
+#include "ir/values/dims.h"
 
 namespace meshloom::cpu {
 namespace {

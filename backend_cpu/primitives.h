@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "runtime/tile_program.h"
+#include "runtime/kernel/tile_program.h"
 
 namespace meshloom::cpu {
 

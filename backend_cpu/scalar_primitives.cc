@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "ir/narrow_float.h"
+#include "ir/values/narrow_float.h"
 
 namespace meshloom::cpu {
 namespace {

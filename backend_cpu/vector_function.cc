@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend_cpu/job.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 
 namespace meshloom::cpu {
 

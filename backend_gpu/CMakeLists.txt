@@ -1,7 +1,7 @@
 # source/ prints CUDA and needs no toolkit. runtime/ compiles and runs it.
 file(GLOB sources CONFIGURE_DEPENDS source/*.cc)
 if(MESHLOOM_HAS_CUDA)
-  file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
+  file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS runtime/*.cc)
 else()
   set(runtime_sources without_cuda.cc)
 endif()

@@ -5,8 +5,8 @@
 #include "benchmarks/cases.h"
 #include "codegen/codegen.h"
 #include "driver/pipeline.h"
-#include "ir/parser.h"
-#include "ir/printer.h"
+#include "ir/text/parser.h"
+#include "ir/text/printer.h"
 
 namespace meshloom {
 namespace {

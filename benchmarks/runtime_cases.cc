@@ -1,8 +1,8 @@
 #include <absl/strings/str_replace.h>
 
 #include "benchmarks/cases.h"
-#include "driver/run.h"
-#include "ir/random_literal.h"
+#include "driver/run/run.h"
+#include "ir/values/random_literal.h"
 
 namespace meshloom {
 namespace {

@@ -1,4 +1,4 @@
-# Script: writes OUTPUT, which defines the names in driver/build_identity.h, from RELEASE and the
+# Script: writes OUTPUT, which defines the names in driver/saved/build_identity.h, from RELEASE and the
 # contents of the files that LIST names, one a line.
 
 file(STRINGS ${LIST} sources)

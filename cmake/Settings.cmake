@@ -41,7 +41,7 @@ endfunction()
 
 # Compiles a .proto of the current folder into `target`; its header is "<folder>/<name>.pb.h".
 function(meshloom_add_proto target proto)
-  cmake_path(GET proto STEM name)
+  cmake_path(REMOVE_EXTENSION proto OUTPUT_VARIABLE name)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name}.pb)
   add_custom_command(OUTPUT ${stem}.cc ${stem}.h
     COMMAND protobuf::protoc --cpp_out=${PROJECT_BINARY_DIR} -I${PROJECT_SOURCE_DIR}

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 #include "target/pass.h"
 
 namespace meshloom {

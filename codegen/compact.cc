@@ -6,7 +6,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "codegen/schedule/dependences.h"
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 
 namespace meshloom {
 namespace {

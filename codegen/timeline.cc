@@ -8,7 +8,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "codegen/schedule/step_cost.h"
-#include "runtime/steps.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

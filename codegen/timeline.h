@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 #include "target/target.h"
 
 namespace meshloom {

@@ -1,7 +1,7 @@
 meshloom_library(driver meshloom_passes meshloom_spmd meshloom_codegen meshloom_backend_cpu
   meshloom_backend_gpu)
 target_link_libraries(meshloom_driver PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
-meshloom_add_proto(meshloom_driver saved_program.proto)
+meshloom_add_proto(meshloom_driver saved/saved_program.proto)
 
 file(READ explain/page.html page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS explain/page.html)

@@ -9,8 +9,8 @@
 #include <absl/strings/substitute.h>
 
 #include "backend_gpu/cuda_backend.h"
-#include "driver/run.h"
-#include "ir/random_literal.h"
+#include "driver/run/run.h"
+#include "ir/values/random_literal.h"
 #include "runtime/cluster/cluster.h"
 #include "target/cost_model.h"
 

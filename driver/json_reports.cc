@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "codegen/timeline.h"
-#include "runtime/printer.h"
-#include "runtime/statistics.h"
-#include "runtime/steps.h"
+#include "runtime/host/printer.h"
+#include "runtime/host/statistics.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

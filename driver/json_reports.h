@@ -11,7 +11,7 @@
 #include "codegen/timeline.h"
 #include "driver/program.h"
 #include "runtime/executor.h"
-#include "runtime/statistics.h"
+#include "runtime/host/statistics.h"
 
 namespace meshloom {
 

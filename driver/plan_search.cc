@@ -12,7 +12,7 @@
 #include "codegen/codegen.h"
 #include "codegen/timeline.h"
 #include "driver/units.h"
-#include "runtime/statistics.h"
+#include "runtime/host/statistics.h"
 #include "target/cost_model.h"
 
 namespace meshloom {

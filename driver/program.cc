@@ -8,10 +8,10 @@
 #include "codegen/codegen.h"
 #include "driver/plan_search.h"
 #include "driver/units.h"
-#include "ir/parser.h"
-#include "ir/printer.h"
+#include "ir/text/parser.h"
+#include "ir/text/printer.h"
 #include "runtime/files.h"
-#include "runtime/statistics.h"
+#include "runtime/host/statistics.h"
 #include "runtime/verifier/verifier.h"
 
 namespace meshloom {

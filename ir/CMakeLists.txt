@@ -3,8 +3,6 @@ meshloom_library(ir absl::status absl::statusor absl::strings absl::str_format a
 
 # These touch every element of an array, so they are optimized even in a build for debugging.
 if(NOT CMAKE_BUILD_TYPE MATCHES "Rel")
-  file(GLOB per_element CONFIGURE_DEPENDS evaluator/*.cc)
-  list(FILTER per_element EXCLUDE REGEX "/(evaluator|interpreter|manual|values)\\.cc$")
-  set_source_files_properties(${per_element} compare.cc dims.cc element_type.cc literal.cc
-    narrow_float.cc random_literal.cc strided_copy.cc word.cc PROPERTIES COMPILE_OPTIONS -O2)
+  file(GLOB per_element CONFIGURE_DEPENDS evaluator/*.cc values/*.cc)
+  set_source_files_properties(${per_element} PROPERTIES COMPILE_OPTIONS -O2)
 endif()

@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "ir/attributes.h"
-#include "ir/opcode.h"
+#include "ir/ops/attributes.h"
+#include "ir/ops/opcode.h"
 #include "ir/origin.h"
-#include "ir/shape.h"
 #include "ir/signature.h"
 #include "ir/status.h"
+#include "ir/values/shape.h"
 
 namespace meshloom {
 

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "ir/shape.h"
 #include "ir/status.h"
+#include "ir/values/shape.h"
 
 namespace meshloom {
 

@@ -1,6 +1,6 @@
 #include "ir/rewrite.h"
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 
 namespace meshloom {
 namespace {

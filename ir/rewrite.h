@@ -3,7 +3,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "ir/builder.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 

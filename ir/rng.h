@@ -16,7 +16,7 @@
 #include <array>
 #include <cstdint>
 
-#include "ir/dims.h"
+#include "ir/values/dims.h"
 
 namespace meshloom {
 

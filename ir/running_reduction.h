@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/attributes.h"
+#include "ir/ops/attributes.h"
 
 namespace meshloom {
 

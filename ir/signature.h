@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/shape.h"
+#include "ir/values/shape.h"
 
 namespace meshloom {
 

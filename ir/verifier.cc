@@ -7,8 +7,8 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "ir/limits.h"
-#include "ir/op_table.h"
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

@@ -7,9 +7,9 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/hash/hash.h>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
-#include "ir/sharding.h"
+#include "ir/analysis/queries.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

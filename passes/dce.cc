@@ -1,6 +1,6 @@
 #include "passes/dce.h"
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 

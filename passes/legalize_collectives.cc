@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "ir/rewrite.h"
 #include "passes/dce.h"
 

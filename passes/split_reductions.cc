@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ir/analysis/projection.h"
-#include "ir/factors.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/factors.h"
 #include "ir/partial_reduce.h"
-#include "ir/queries.h"
 #include "ir/rewrite.h"
 
 namespace meshloom {

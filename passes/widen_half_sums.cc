@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/factors.h"
+#include "ir/ops/factors.h"
 #include "ir/rewrite.h"
 
 namespace meshloom {

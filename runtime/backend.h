@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ir/status.h"
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom {
 

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "ir/status.h"
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom {
 

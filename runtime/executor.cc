@@ -5,10 +5,10 @@
 #include <variant>
 
 #include "ir/guarded.h"
-#include "ir/shards.h"
+#include "ir/mesh/shards.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/files.h"
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 
 namespace meshloom {
 namespace {

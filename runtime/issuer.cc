@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "ir/guarded.h"
-#include "runtime/steps.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 

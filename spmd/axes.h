@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
 
 namespace meshloom {
 

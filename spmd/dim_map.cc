@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 
 namespace meshloom {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
 #include "spmd/traffic.h"
 
 namespace meshloom {

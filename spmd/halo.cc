@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/fetch.h"
 #include "spmd/reshape_move.h"

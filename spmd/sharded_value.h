@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "ir/builder.h"
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
 
 namespace meshloom {
 

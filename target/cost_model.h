@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "ir/device_groups.h"
-#include "ir/element_type.h"
+#include "ir/mesh/device_groups.h"
+#include "ir/values/element_type.h"
 #include "target/target.h"
 
 namespace meshloom {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "ir/element_type.h"
 #include "ir/status.h"
+#include "ir/values/element_type.h"
 
 namespace meshloom {
 

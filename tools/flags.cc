@@ -8,8 +8,8 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 
-#include "driver/build_identity.h"
 #include "driver/near_miss.h"
+#include "driver/saved/build_identity.h"
 #include "driver/units.h"
 #include "ir/limits.h"
 

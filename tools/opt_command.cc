@@ -1,7 +1,7 @@
 #include <string>
 
 #include "driver/explain/graphviz.h"
-#include "ir/printer.h"
+#include "ir/text/printer.h"
 #include "tools/commands.h"
 #include "tools/console.h"
 #include "tools/subject.h"

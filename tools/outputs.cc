@@ -6,7 +6,7 @@
 
 #include <fnmatch.h>
 
-#include "driver/inputs.h"
+#include "driver/run/inputs.h"
 #include "ir/status.h"
 #include "runtime/files.h"
 

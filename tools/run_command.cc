@@ -7,11 +7,11 @@
 
 #include <absl/strings/str_join.h>
 
-#include "driver/check.h"
-#include "driver/feedback.h"
-#include "driver/inputs.h"
 #include "driver/json_reports.h"
-#include "driver/profile.h"
+#include "driver/run/check.h"
+#include "driver/run/feedback.h"
+#include "driver/run/inputs.h"
+#include "driver/run/profile.h"
 #include "driver/stopwatch.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/tensor_files/tensor_file.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "driver/gpu_target.h"
-#include "driver/program_cache.h"
+#include "driver/saved/program_cache.h"
 #include "runtime/cluster/cluster.h"
 #include "tools/console.h"
 #include "tools/outputs.h"

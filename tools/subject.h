@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "driver/saved_program.h"
+#include "driver/saved/saved_program.h"
 #include "tools/flags.h"
 
 namespace meshloom {

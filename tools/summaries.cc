@@ -7,10 +7,10 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "driver/array_names.h"
+#include "driver/run/array_names.h"
 #include "driver/units.h"
-#include "ir/shards.h"
-#include "runtime/statistics.h"
+#include "ir/mesh/shards.h"
+#include "runtime/host/statistics.h"
 #include "spmd/axes.h"
 
 namespace meshloom {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "driver/check.h"
+#include "driver/run/check.h"
 
 namespace meshloom {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend_cpu/primitives.h"
-#include "runtime/kernel.h"
+#include "runtime/kernel/kernel.h"
 
 namespace meshloom::cpu {
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/tile_program.h"
+#include "runtime/kernel/tile_program.h"
 
 namespace meshloom::cpu {
 

@@ -2,7 +2,7 @@
 
 // Whether the built-in matmul kernels or oneDNN's suit a processor better.
 
-#include "ir/element_type.h"
+#include "ir/values/element_type.h"
 
 namespace meshloom::cpu {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "backend_cpu/simd/targets.h"
-#include "ir/dims.h"
+#include "ir/values/dims.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

@@ -7,7 +7,7 @@
 
 #include "backend_cpu/primitives.h"
 #include "backend_cpu/simd/targets.h"
-#include "ir/narrow_float.h"
+#include "ir/values/narrow_float.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

@@ -2,7 +2,7 @@
 
 // Chooses the two-dimensional tiles that a tile program's iteration space is walked in.
 
-#include "runtime/kernel.h"
+#include "runtime/kernel/kernel.h"
 
 namespace meshloom::cpu {
 

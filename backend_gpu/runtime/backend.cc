@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "backend_gpu/cuda_backend.h"
+#include "backend_gpu/runtime/collectives/turn.h"
 #include "backend_gpu/runtime/session.h"
-#include "backend_gpu/runtime/turn.h"
 #include "runtime/cluster/cluster.h"
 
 namespace meshloom {

@@ -5,7 +5,7 @@
 
 #include <cublasLt.h>
 
-#include "backend_gpu/runtime/turn.h"
+#include "backend_gpu/runtime/collectives/turn.h"
 
 // clang-format off
 #define MESHLOOM_BLAS_FUNCTIONS(F)                                                                 \

@@ -3,10 +3,10 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include "backend_gpu/runtime/collectives/turn.h"
 #include "backend_gpu/runtime/graphs.h"
 #include "backend_gpu/runtime/matmuls.h"
 #include "backend_gpu/runtime/session.h"
-#include "backend_gpu/runtime/turn.h"
 
 namespace meshloom::gpu {
 namespace {

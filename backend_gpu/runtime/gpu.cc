@@ -5,7 +5,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "backend_gpu/runtime/turn.h"
+#include "backend_gpu/runtime/collectives/turn.h"
 
 namespace meshloom::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend_gpu/runtime/turn.h"
+#include "backend_gpu/runtime/collectives/turn.h"
 
 namespace meshloom::gpu {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "backend_gpu/runtime/blas.h"
-#include "backend_gpu/runtime/copy_exchange.h"
-#include "backend_gpu/runtime/turn.h"
+#include "backend_gpu/runtime/collectives/copy_exchange.h"
+#include "backend_gpu/runtime/collectives/turn.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/courier.h"
 

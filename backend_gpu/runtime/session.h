@@ -6,9 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "backend_gpu/runtime/nccl_exchange.h"
+#include "backend_gpu/runtime/collectives/nccl_exchange.h"
+#include "backend_gpu/runtime/collectives/rendezvous.h"
 #include "backend_gpu/runtime/queues.h"
-#include "backend_gpu/runtime/rendezvous.h"
 
 namespace meshloom::gpu {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "backend_gpu/source/writer.h"
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom::gpu {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend_gpu/source/writer.h"
-#include "runtime/kernel.h"
+#include "runtime/kernel/kernel.h"
 
 namespace meshloom::gpu {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <functional>
 
-#include "runtime/overlap.h"
+#include "runtime/host/overlap.h"
 
 namespace meshloom {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "runtime/tile_program.h"
-#include "runtime/view.h"
+#include "runtime/host/view.h"
+#include "runtime/kernel/tile_program.h"
 
 namespace meshloom {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "ir/rewrite.h"
 
 namespace meshloom {

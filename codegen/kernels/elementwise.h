@@ -3,8 +3,8 @@
 // Spells HLO's elementwise ops, on any stored type, in the kernel language's seven.
 
 #include "codegen/kernels/value_builder.h"
+#include "ir/analysis/queries.h"
 #include "ir/graph.h"
-#include "ir/queries.h"
 
 namespace meshloom {
 

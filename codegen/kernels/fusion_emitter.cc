@@ -7,8 +7,8 @@
 #include "codegen/kernels/index.h"
 #include "codegen/kernels/movement.h"
 #include "ir/analysis/projection.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

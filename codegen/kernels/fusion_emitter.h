@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "codegen/kernels/draft.h"
-#include "ir/analysis/matmul_plan.h"
 #include "ir/graph.h"
+#include "target/matmul/matmul_plan.h"
 
 namespace meshloom {
 

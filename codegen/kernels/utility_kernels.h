@@ -3,7 +3,7 @@
 // Kernels that lowering needs although no fusion asks for them.
 
 #include "codegen/kernels/draft.h"
-#include "ir/attributes.h"
+#include "ir/ops/attributes.h"
 
 namespace meshloom {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/tile_program.h"
+#include "runtime/kernel/tile_program.h"
 
 namespace meshloom {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "codegen/kernels/fusion_emitter.h"
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/host_values.h"
 #include "codegen/lowering/views.h"
+#include "ir/analysis/dataflow.h"
 #include "ir/analysis/strides.h"
-#include "runtime/overlap.h"
+#include "runtime/host/overlap.h"
 
 namespace meshloom {
 

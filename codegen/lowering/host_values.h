@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "ir/analysis/host_scalars.h"
-#include "runtime/host_expr.h"
+#include "runtime/host/host_expr.h"
 
 namespace meshloom {
 

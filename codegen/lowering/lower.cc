@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
-#include "codegen/lowering/order.h"
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
-#include "ir/op_table.h"
-#include "runtime/overlap.h"
+#include "ir/analysis/dataflow.h"
+#include "ir/ops/op_table.h"
+#include "passes/order.h"
+#include "runtime/host/overlap.h"
 
 namespace meshloom {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "codegen/kernels/elementwise.h"
 #include "codegen/kernels/utility_kernels.h"
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
+#include "ir/analysis/dataflow.h"
 
 namespace meshloom {
 namespace {

@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
+#include "ir/analysis/dataflow.h"
+#include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
-#include "ir/queries.h"
 
 namespace meshloom {
 namespace {

@@ -1,7 +1,7 @@
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
-#include "ir/queries.h"
+#include "ir/analysis/dataflow.h"
+#include "ir/analysis/queries.h"
 
 namespace meshloom {
 namespace {

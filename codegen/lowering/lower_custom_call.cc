@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
+#include "ir/analysis/dataflow.h"
 
 namespace meshloom {
 namespace {

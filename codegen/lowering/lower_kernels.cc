@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "codegen/kernels/reciprocals.h"
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
-#include "ir/op_table.h"
+#include "ir/analysis/dataflow.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

@@ -3,8 +3,8 @@
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
-#include "ir/analysis/library_epilogue.h"
-#include "runtime/overlap.h"
+#include "runtime/host/overlap.h"
+#include "target/matmul/library_epilogue.h"
 
 namespace meshloom {
 namespace {

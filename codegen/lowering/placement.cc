@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "codegen/lowering/dataflow.h"
 #include "codegen/lowering/views.h"
+#include "ir/analysis/dataflow.h"
 #include "ir/analysis/strides.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

@@ -6,8 +6,8 @@
 #include <absl/status/status.h>
 
 #include "codegen/kernels/draft.h"
-#include "ir/shape.h"
-#include "runtime/host_program.h"
+#include "ir/values/shape.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom {
 

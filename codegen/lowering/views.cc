@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/analysis/strides.h"
-#include "runtime/overlap.h"
+#include "runtime/host/overlap.h"
 
 namespace meshloom {
 

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "ir/shape.h"
-#include "runtime/view.h"
+#include "ir/values/shape.h"
+#include "runtime/host/view.h"
 
 namespace meshloom {
 

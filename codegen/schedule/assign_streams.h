@@ -2,7 +2,7 @@
 
 #include "codegen/schedule/hide_latency.h"
 #include "codegen/schedule/step_graph.h"
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom {
 

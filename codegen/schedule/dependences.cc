@@ -5,7 +5,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "runtime/overlap.h"
+#include "runtime/host/overlap.h"
 
 namespace meshloom {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom {
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

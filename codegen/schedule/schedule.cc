@@ -14,8 +14,8 @@
 #include "codegen/schedule/merge_steps.h"
 #include "codegen/schedule/plan_arena.h"
 #include "codegen/schedule/step_cost.h"
-#include "runtime/statistics.h"
-#include "runtime/steps.h"
+#include "runtime/host/statistics.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "codegen/schedule/kernel_cost.h"
-#include "runtime/steps.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

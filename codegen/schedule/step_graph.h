@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 #include "target/cost_model.h"
 
 namespace meshloom {

@@ -10,9 +10,9 @@
 
 #include "codegen/schedule/step_cost.h"
 #include "driver/gpu_target.h"
-#include "ir/sharding.h"
-#include "runtime/printer.h"
-#include "runtime/steps.h"
+#include "ir/mesh/sharding.h"
+#include "runtime/host/printer.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

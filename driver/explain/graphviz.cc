@@ -8,7 +8,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 
 namespace meshloom {

@@ -10,8 +10,8 @@
 #include "driver/explain/unrolled.h"
 #include "driver/explain_page.h"
 #include "driver/json_reports.h"
-#include "runtime/printer.h"
-#include "runtime/steps.h"
+#include "runtime/host/printer.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

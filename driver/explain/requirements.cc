@@ -15,7 +15,7 @@
 #include "driver/json_reports.h"
 #include "driver/near_miss.h"
 #include "driver/units.h"
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 
 namespace meshloom {
 namespace {

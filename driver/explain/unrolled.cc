@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/steps.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "ir/analysis/queries.h"
 #include "ir/graph.h"
-#include "ir/queries.h"
 
 namespace meshloom {
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "ir/strided_copy.h"
+#include "ir/values/strided_copy.h"
 
 namespace meshloom::evaluator {
 

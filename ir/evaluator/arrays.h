@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/attributes.h"
-#include "ir/word.h"
+#include "ir/ops/attributes.h"
+#include "ir/values/word.h"
 
 namespace meshloom::evaluator {
 

@@ -2,9 +2,9 @@
 #include <utility>
 #include <vector>
 
+#include "ir/analysis/queries.h"
 #include "ir/evaluator/scalar_function.h"
 #include "ir/evaluator/values.h"
-#include "ir/queries.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -1,10 +1,10 @@
-#include "ir/evaluator.h"
+#include "ir/evaluator/evaluator.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "ir/evaluator/interpreter.h"
-#include "ir/shards.h"
+#include "ir/mesh/shards.h"
 
 namespace meshloom {
 namespace {

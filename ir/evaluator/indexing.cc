@@ -6,7 +6,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "ir/evaluator/ops.h"
-#include "ir/strided_copy.h"
+#include "ir/values/strided_copy.h"
 
 namespace meshloom::evaluator {
 namespace {

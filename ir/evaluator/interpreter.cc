@@ -9,11 +9,11 @@
 #include <absl/container/node_hash_map.h>
 #include <unistd.h>
 
+#include "ir/analysis/queries.h"
 #include "ir/evaluator/ops.h"
 #include "ir/evaluator/routine.h"
 #include "ir/evaluator/stepping.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "ir/evaluator/values.h"
-#include "ir/sharding.h"
-#include "ir/shards.h"
+#include "ir/mesh/sharding.h"
+#include "ir/mesh/shards.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ir/evaluator/ops.h"
-#include "ir/strided_copy.h"
+#include "ir/values/strided_copy.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/narrow_float.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
-#include "ir/random_literal.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
+#include "ir/values/narrow_float.h"
+#include "ir/values/random_literal.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "ir/evaluator/arrays.h"
+#include "ir/evaluator/jitter.h"
 #include "ir/graph.h"
-#include "ir/jitter.h"
-#include "ir/word.h"
+#include "ir/values/word.h"
 
 namespace meshloom::evaluator {
 

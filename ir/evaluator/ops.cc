@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::evaluator {
 namespace {

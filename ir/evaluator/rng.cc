@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "ir/evaluator/ops.h"
-#include "ir/strided_copy.h"
+#include "ir/values/strided_copy.h"
 
 namespace meshloom::evaluator {
 namespace {

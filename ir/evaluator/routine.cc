@@ -3,7 +3,7 @@
 #include <set>
 #include <utility>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -1,7 +1,7 @@
 #include "ir/evaluator/scalar_function.h"
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/analysis/queries.h"
 #include "ir/evaluator/arrays.h"
 #include "ir/evaluator/noise.h"
 #include "ir/evaluator/scalar_op.h"
-#include "ir/queries.h"
 
 namespace meshloom::evaluator {
 

@@ -6,7 +6,7 @@
 #include <compare>
 #include <cstdint>
 
-#include "ir/narrow_float.h"
+#include "ir/values/narrow_float.h"
 
 namespace meshloom::evaluator {
 namespace {

@@ -5,7 +5,7 @@
 #include <compare>
 
 #include "ir/graph.h"
-#include "ir/word.h"
+#include "ir/values/word.h"
 
 namespace meshloom::evaluator {
 

@@ -1,6 +1,6 @@
 #include "ir/evaluator/stepping.h"
 
-#include "ir/strided_copy.h"
+#include "ir/values/strided_copy.h"
 
 namespace meshloom::evaluator {
 

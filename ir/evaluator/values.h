@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "ir/evaluator/arrays.h"
+#include "ir/evaluator/jitter.h"
 #include "ir/graph.h"
-#include "ir/jitter.h"
 
 namespace meshloom::evaluator {
 

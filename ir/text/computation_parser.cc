@@ -8,7 +8,7 @@
 
 #include "ir/builder.h"
 #include "ir/limits.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "ir/text/custom_call_text.h"
 #include "ir/text/fields.h"
 #include "ir/text/values.h"

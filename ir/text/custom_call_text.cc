@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/shape_rules/rules.h"
+#include "ir/ops/shape_rules/rules.h"
 
 namespace meshloom::text {
 namespace {

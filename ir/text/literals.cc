@@ -7,8 +7,8 @@
 
 #include <absl/strings/numbers.h>
 
-#include "ir/narrow_float.h"
 #include "ir/text/values.h"
+#include "ir/values/narrow_float.h"
 
 namespace meshloom::text {
 namespace {

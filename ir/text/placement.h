@@ -10,7 +10,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
 #include "ir/text/reader.h"
 
 namespace meshloom::text {

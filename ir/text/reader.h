@@ -11,9 +11,9 @@
 #include <absl/functional/function_ref.h>
 #include <absl/strings/string_view.h>
 
-#include "ir/dims.h"
 #include "ir/origin.h"
 #include "ir/status.h"
+#include "ir/values/dims.h"
 
 namespace meshloom::text {
 

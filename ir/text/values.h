@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "ir/literal.h"
 #include "ir/text/reader.h"
+#include "ir/values/literal.h"
 
 namespace meshloom::text {
 

@@ -2,7 +2,7 @@
 
 #include <absl/strings/strip.h>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::text {
 namespace {

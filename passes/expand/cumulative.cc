@@ -1,6 +1,6 @@
 #include "passes/expand/cumulative.h"
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "ir/rewrite.h"
 #include "passes/expand/expand_each.h"
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 
 namespace meshloom {
 

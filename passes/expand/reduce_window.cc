@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/analysis/queries.h"
 #include "ir/partial_reduce.h"
-#include "ir/queries.h"
 #include "ir/rewrite.h"
 #include "ir/running_reduction.h"
 #include "passes/expand/cumulative.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

@@ -7,7 +7,7 @@
 #include <absl/strings/strip.h>
 
 #include "ir/builder.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "passes/expand/rng.h"
 #include "passes/import/gamma_functions.h"
 

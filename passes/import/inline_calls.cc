@@ -7,7 +7,7 @@
 #include <absl/strings/match.h>
 
 #include "ir/limits.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
-#include "ir/queries.h"
 
 namespace meshloom {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <optional>
 
-#include "ir/narrow_float.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/values/narrow_float.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {

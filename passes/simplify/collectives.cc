@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "ir/rewrite.h"
 #include "passes/simplify/rules.h"
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "ir/analysis/queries.h"
 #include "ir/evaluator/ops.h"
-#include "ir/queries.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "ir/rewrite.h"
 
 namespace meshloom::simplify {

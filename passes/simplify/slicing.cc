@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/dims.h"
 #include "ir/status.h"
+#include "ir/values/dims.h"
 
 namespace meshloom {
 

@@ -10,7 +10,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
-#include "ir/strided_copy.h"
+#include "ir/values/strided_copy.h"
 #include "runtime/tensor_files/formats.h"
 
 namespace meshloom {

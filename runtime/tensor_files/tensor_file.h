@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/literal.h"
+#include "ir/values/literal.h"
 #include "runtime/files.h"
 
 namespace meshloom {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/view.h"
+#include "runtime/host/view.h"
 
 namespace meshloom::host_rules {
 

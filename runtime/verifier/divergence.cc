@@ -9,9 +9,9 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "ir/sharding.h"
-#include "runtime/printer.h"
-#include "runtime/steps.h"
+#include "ir/mesh/sharding.h"
+#include "runtime/host/printer.h"
+#include "runtime/host/steps.h"
 #include "runtime/verifier/rules.h"
 
 namespace meshloom::host_rules {

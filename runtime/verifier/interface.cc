@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "ir/limits.h"
-#include "ir/sharding.h"
-#include "ir/shards.h"
+#include "ir/mesh/sharding.h"
+#include "ir/mesh/shards.h"
 #include "runtime/verifier/rules.h"
 
 namespace meshloom::host_rules {

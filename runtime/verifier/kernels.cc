@@ -8,7 +8,7 @@
 #include <absl/strings/ascii.h>
 
 #include "ir/limits.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "runtime/verifier/rules.h"
 
 namespace meshloom::host_rules {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "ir/limits.h"
-#include "runtime/overlap.h"
-#include "runtime/printer.h"
+#include "runtime/host/overlap.h"
+#include "runtime/host/printer.h"
 #include "runtime/verifier/rules.h"
 
 namespace meshloom::host_rules {

@@ -11,7 +11,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 #include "runtime/verifier/coverage.h"
 #include "runtime/verifier/rules.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/host_expr.h"
+#include "runtime/host/host_expr.h"
 
 namespace meshloom::host_rules {
 

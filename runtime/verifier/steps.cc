@@ -1,13 +1,13 @@
 // Each step by itself: its ids exist, its views are inside their buffers, and it suits its kernel.
 
-#include "runtime/steps.h"
+#include "runtime/host/steps.h"
 
 #include <algorithm>
 #include <variant>
 #include <vector>
 
 #include "ir/limits.h"
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 #include "runtime/verifier/offset_range.h"
 #include "runtime/verifier/rules.h"
 

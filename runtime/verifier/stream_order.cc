@@ -12,8 +12,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/overlap.h"
-#include "runtime/printer.h"
+#include "runtime/host/overlap.h"
+#include "runtime/host/printer.h"
 #include "runtime/verifier/offset_range.h"
 #include "runtime/verifier/rules.h"
 

@@ -5,7 +5,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "ir/limits.h"
-#include "runtime/printer.h"
+#include "runtime/host/printer.h"
 #include "runtime/verifier/rules.h"
 
 namespace meshloom {

@@ -2,7 +2,7 @@
 
 #include "ir/remarks.h"
 #include "ir/status.h"
-#include "runtime/host_program.h"
+#include "runtime/host/host_program.h"
 
 namespace meshloom {
 

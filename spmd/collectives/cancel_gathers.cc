@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "spmd/collectives/matching.h"
 
 namespace meshloom {

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/collectives/matching.h"
 #include "spmd/overlap/pipelines.h"
 

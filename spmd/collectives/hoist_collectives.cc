@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 
 namespace meshloom {

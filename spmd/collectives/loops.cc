@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
-#include "ir/queries.h"
 
 namespace meshloom {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 
 namespace meshloom {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "spmd/collectives/matching.h"
 
 namespace meshloom {

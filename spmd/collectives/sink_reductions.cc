@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/collectives/matching.h"
 #include "spmd/sharded_value.h"

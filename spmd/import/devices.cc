@@ -8,10 +8,10 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/match.h>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
 #include "ir/limits.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/import/steps.h"
 

@@ -9,8 +9,8 @@
 
 #include <absl/strings/string_view.h>
 
-#include "ir/factors.h"
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/factors.h"
 
 namespace meshloom {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 
 namespace meshloom {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "ir/graph.h"
+#include "ir/mesh/sharding.h"
 #include "ir/remarks.h"
-#include "ir/sharding.h"
 
 namespace meshloom {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::overlap {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 
 namespace meshloom::overlap {
 namespace {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::overlap {
 namespace {

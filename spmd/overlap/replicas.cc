@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
-#include "ir/sharding.h"
+#include "ir/analysis/queries.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom::overlap {
 namespace {

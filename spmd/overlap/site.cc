@@ -4,7 +4,7 @@
 #include <optional>
 #include <tuple>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "spmd/overlap/ring.h"
 
 namespace meshloom::overlap {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
-#include "ir/queries.h"
 #include "spmd/overlap/ring.h"
 
 namespace meshloom {

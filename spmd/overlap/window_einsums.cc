@@ -8,8 +8,8 @@
 
 #include <absl/strings/str_format.h>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/overlap/pipelines.h"
 #include "spmd/overlap/plan.h"
 

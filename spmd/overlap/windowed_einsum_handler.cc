@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/overlap/ring.h"
 #include "spmd/overlap/site.h"

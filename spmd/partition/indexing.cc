@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "ir/factors.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/factors.h"
 #include "spmd/axes.h"
 #include "spmd/partition/handlers.h"
 

@@ -7,7 +7,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/halo.h"
 #include "spmd/partition/partition_op.h"

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/halo.h"
 #include "spmd/partition/handlers.h"

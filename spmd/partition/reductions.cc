@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "ir/factors.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/factors.h"
 #include "ir/partial_reduce.h"
-#include "ir/queries.h"
 #include "spmd/partition/handlers.h"
 
 namespace meshloom {

@@ -10,8 +10,8 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/numbers.h>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/import/shardy_syntax.h"
 #include "spmd/partition/partition_op.h"

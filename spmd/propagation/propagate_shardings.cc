@@ -8,9 +8,9 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/propagation/search.h"
 

@@ -11,7 +11,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "ir/factors.h"
+#include "ir/ops/factors.h"
 #include "spmd/propagation/layouts.h"
 
 namespace meshloom::propagation {

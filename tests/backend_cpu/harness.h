@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backend_cpu/job.h"
-#include "ir/literal.h"
-#include "ir/random_literal.h"
+#include "ir/values/literal.h"
+#include "ir/values/random_literal.h"
 
 namespace meshloom::cpu {
 

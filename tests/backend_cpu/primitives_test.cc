@@ -8,9 +8,9 @@
 
 #include <gtest/gtest.h>
 
-#include "ir/evaluator.h"
-#include "ir/op_table.h"
-#include "ir/parser.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/ops/op_table.h"
+#include "ir/text/parser.h"
 #include "tests/backend_cpu/harness.h"
 
 namespace meshloom::cpu {

@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "driver/hardware.h"
-#include "ir/random_literal.h"
+#include "ir/values/random_literal.h"
 #include "runtime/executor.h"
 
 namespace meshloom {

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "driver/run.h"
-#include "driver/saved_program.h"
+#include "driver/run/run.h"
+#include "driver/saved/saved_program.h"
 #include "runtime/verifier/verifier.h"
 #include "tests/backend_gpu/hand_program.h"
 

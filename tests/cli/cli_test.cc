@@ -11,7 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <sys/wait.h>
 
-#include "ir/random_literal.h"
+#include "ir/values/random_literal.h"
 #include "runtime/tensor_files/tensor_file.h"
 #include "tests/support/support.h"
 

@@ -1,4 +1,4 @@
-#include "driver/check.h"
+#include "driver/run/check.h"
 
 #include <algorithm>
 #include <variant>

@@ -1,10 +1,10 @@
-#include "driver/expectation.h"
+#include "driver/run/expectation.h"
 
 #include <cmath>
 #include <memory>
 
-#include "ir/evaluator.h"
-#include "ir/parser.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/text/parser.h"
 #include "tests/support/support.h"
 
 namespace meshloom {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "driver/inputs.h"
 #include "driver/program.h"
+#include "driver/run/inputs.h"
 #include "tests/support/support.h"
 
 namespace meshloom {

@@ -10,11 +10,11 @@
 
 #include <absl/strings/str_split.h>
 
-#include "driver/expectation.h"
-#include "driver/run.h"
-#include "ir/evaluator.h"
-#include "ir/narrow_float.h"
-#include "ir/shards.h"
+#include "driver/run/expectation.h"
+#include "driver/run/run.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/mesh/shards.h"
+#include "ir/values/narrow_float.h"
 #include "tests/driver/jobs.h"
 
 namespace meshloom {

@@ -1,8 +1,8 @@
-#include "driver/profile.h"
+#include "driver/run/profile.h"
 
 #include <variant>
 
-#include "runtime/steps.h"
+#include "runtime/host/steps.h"
 #include "tests/driver/jobs.h"
 
 namespace meshloom {

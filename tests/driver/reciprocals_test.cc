@@ -7,8 +7,8 @@
 #include <absl/strings/match.h>
 #include <absl/strings/substitute.h>
 
-#include "driver/run.h"
-#include "runtime/printer.h"
+#include "driver/run/run.h"
+#include "runtime/host/printer.h"
 #include "tests/driver/jobs.h"
 
 namespace meshloom {

@@ -1,13 +1,13 @@
-#include "driver/saved_program.h"
+#include "driver/saved/saved_program.h"
 
 #include <filesystem>
 #include <set>
 
 #include <nlohmann/json.hpp>
 
-#include "driver/run.h"
-#include "ir/compare.h"
-#include "runtime/printer.h"
+#include "driver/run/run.h"
+#include "ir/values/compare.h"
+#include "runtime/host/printer.h"
 #include "tests/driver/jobs.h"
 
 namespace meshloom {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "driver/run.h"
+#include "driver/run/run.h"
 #include "driver/stages.h"
-#include "ir/evaluator.h"
+#include "ir/evaluator/evaluator.h"
 #include "tests/driver/jobs.h"
 
 namespace meshloom {

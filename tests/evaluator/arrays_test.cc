@@ -8,11 +8,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "ir/compare.h"
-#include "ir/narrow_float.h"
-#include "ir/random_literal.h"
-#include "ir/sharding.h"
-#include "ir/shards.h"
+#include "ir/mesh/sharding.h"
+#include "ir/mesh/shards.h"
+#include "ir/values/compare.h"
+#include "ir/values/narrow_float.h"
+#include "ir/values/random_literal.h"
 
 namespace meshloom {
 namespace {

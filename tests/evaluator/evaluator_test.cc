@@ -1,6 +1,6 @@
 // The evaluator is what everything else is held against, so it is held against known values.
 
-#include "ir/evaluator.h"
+#include "ir/evaluator/evaluator.h"
 
 #include <memory>
 #include <string>
@@ -9,8 +9,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "ir/compare.h"
-#include "ir/parser.h"
+#include "ir/text/parser.h"
+#include "ir/values/compare.h"
 
 namespace meshloom {
 namespace {

@@ -6,8 +6,8 @@
 #include <iostream>
 #include <string>
 
-#include "ir/parser.h"
-#include "ir/printer.h"
+#include "ir/text/parser.h"
+#include "ir/text/printer.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto module = meshloom::ParseModule({"input", std::string(data, data + size)});

@@ -10,8 +10,8 @@
 #include <zlib.h>
 
 #include "driver/json_reports.h"
-#include "driver/saved_program.h"
-#include "runtime/printer.h"
+#include "driver/saved/saved_program.h"
+#include "runtime/host/printer.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::string bytes(data, data + size);

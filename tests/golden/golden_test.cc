@@ -19,13 +19,13 @@
 #include <gtest/gtest.h>
 
 #include "codegen/codegen.h"
-#include "driver/expectation.h"
-#include "driver/run.h"
-#include "ir/evaluator.h"
-#include "ir/parser.h"
-#include "ir/printer.h"
-#include "ir/random_literal.h"
-#include "runtime/printer.h"
+#include "driver/run/expectation.h"
+#include "driver/run/run.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/text/parser.h"
+#include "ir/text/printer.h"
+#include "ir/values/random_literal.h"
+#include "runtime/host/printer.h"
 #include "runtime/verifier/verifier.h"
 
 namespace meshloom {

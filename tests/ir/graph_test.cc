@@ -6,9 +6,9 @@
 
 #include <gmock/gmock.h>
 
+#include "ir/analysis/queries.h"
 #include "ir/builder.h"
-#include "ir/op_table.h"
-#include "ir/queries.h"
+#include "ir/ops/op_table.h"
 #include "ir/verifier.h"
 #include "tests/ir/text_helpers.h"
 

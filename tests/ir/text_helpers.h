@@ -6,8 +6,8 @@
 #include <absl/strings/str_cat.h>
 #include <gtest/gtest.h>
 
-#include "ir/parser.h"
-#include "ir/printer.h"
+#include "ir/text/parser.h"
+#include "ir/text/printer.h"
 
 namespace meshloom {
 

@@ -9,9 +9,9 @@
 #include <gmock/gmock.h>
 
 #include "ir/builder.h"
-#include "ir/evaluator.h"
-#include "ir/op_table.h"
-#include "ir/sharding.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/op_table.h"
 #include "tests/ir/text_helpers.h"
 
 namespace meshloom {

@@ -8,10 +8,10 @@
 
 #include <gtest/gtest.h>
 
-#include "driver/check.h"
-#include "driver/inputs.h"
-#include "driver/run.h"
-#include "runtime/statistics.h"
+#include "driver/run/check.h"
+#include "driver/run/inputs.h"
+#include "driver/run/run.h"
+#include "runtime/host/statistics.h"
 
 namespace meshloom {
 namespace {

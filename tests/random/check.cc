@@ -1,9 +1,9 @@
-#include "driver/check.h"
+#include "driver/run/check.h"
 
 #include <absl/strings/str_join.h>
 
-#include "ir/printer.h"
 #include "ir/rewrite.h"
+#include "ir/text/printer.h"
 #include "tests/random/trial.h"
 
 namespace meshloom::random_programs {

@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "ir/printer.h"
+#include "ir/text/printer.h"
 #include "runtime/tensor_files/tensor_file.h"
 #include "tests/random/trial.h"
 

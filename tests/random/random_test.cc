@@ -5,8 +5,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "ir/op_table.h"
-#include "ir/printer.h"
+#include "ir/ops/op_table.h"
+#include "ir/text/printer.h"
 #include "tests/random/trial.h"
 
 namespace meshloom::random_programs {

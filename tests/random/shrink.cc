@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "ir/evaluator.h"
-#include "ir/op_table.h"
-#include "ir/sharding.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/op_table.h"
 #include "passes/dce.h"
 #include "tests/random/trial.h"
 

@@ -7,8 +7,8 @@
 
 #include <gtest/gtest.h>
 
-#include "ir/random_literal.h"
-#include "ir/strided_copy.h"
+#include "ir/values/random_literal.h"
+#include "ir/values/strided_copy.h"
 #include "runtime/verifier/coverage.h"
 #include "runtime/verifier/offset_range.h"
 

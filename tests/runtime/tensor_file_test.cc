@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/random_literal.h"
+#include "ir/values/random_literal.h"
 #include "tests/support/support.h"
 
 namespace meshloom {

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "ir/sharding.h"
-#include "runtime/printer.h"
-#include "runtime/statistics.h"
+#include "ir/mesh/sharding.h"
+#include "runtime/host/printer.h"
+#include "runtime/host/statistics.h"
 #include "tests/support/support.h"
 
 namespace meshloom {

@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "ir/evaluator.h"
+#include "ir/evaluator/evaluator.h"
 #include "ir/verifier.h"
 #include "tests/spmd/sharding_samples.h"
 

@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "ir/random_literal.h"
+#include "ir/values/random_literal.h"
 
 namespace meshloom::propagation {
 namespace {

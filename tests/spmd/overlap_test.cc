@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "ir/builder.h"
-#include "ir/evaluator.h"
-#include "ir/printer.h"
+#include "ir/evaluator/evaluator.h"
+#include "ir/text/printer.h"
 #include "ir/verifier.h"
 #include "spmd/overlap/unroll_rings.h"
 #include "spmd/overlap/window_einsums.h"

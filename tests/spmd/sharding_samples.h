@@ -11,9 +11,9 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include "ir/op_table.h"
-#include "ir/queries.h"
-#include "ir/random_literal.h"
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
+#include "ir/values/random_literal.h"
 #include "spmd/axes.h"
 
 namespace meshloom {

@@ -8,7 +8,7 @@
 
 #include "codegen/timeline.h"
 #include "driver/program.h"
-#include "runtime/statistics.h"
+#include "runtime/host/statistics.h"
 
 namespace meshloom {
 namespace {

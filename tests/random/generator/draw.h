@@ -6,9 +6,9 @@
 #include <initializer_list>
 #include <vector>
 
-#include "ir/attributes.h"
-#include "ir/random_literal.h"
-#include "ir/sharding.h"
+#include "ir/mesh/sharding.h"
+#include "ir/ops/attributes.h"
+#include "ir/values/random_literal.h"
 
 namespace meshloom::random_programs {
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "ir/evaluator/scalar_op.h"
-#include "ir/narrow_float.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
+#include "ir/values/narrow_float.h"
 #include "tests/random/generator/scope.h"
 
 namespace meshloom::random_programs {

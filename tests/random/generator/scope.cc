@@ -5,7 +5,7 @@
 #include <memory>
 #include <utility>
 
-#include "ir/narrow_float.h"
+#include "ir/values/narrow_float.h"
 #include "passes/expand/expand_each.h"
 
 namespace meshloom::random_programs {

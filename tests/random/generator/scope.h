@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "ir/op_table.h"
+#include "ir/ops/op_table.h"
 #include "tests/random/generator/draw.h"
 
 namespace meshloom::random_programs {

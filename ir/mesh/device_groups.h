@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/values/dims.h"
+
+namespace meshloom {
+
+// Disjoint ordered lists of devices: who takes part in a collective together. Cheap to copy.
+// In HLO text no groups at all means everyone; import spells that out.
+class DeviceGroups {
+ public:
+  struct Place {
+    int64_t group = -1;  // -1 for a device in no group.
+    int64_t rank = -1;
+  };
+
+  DeviceGroups() = default;
+  explicit DeviceGroups(std::vector<Dims> groups);
+
+  absl::Span<const Dims> groups() const;
+  bool empty() const { return groups().empty(); }
+  int64_t group_size() const;  // Of the largest group.
+  Place PlaceOf(int64_t device) const;
+
+  std::string ToString() const;  // "{{0,1},{2,3}}"
+  bool operator==(const DeviceGroups& other) const;
+
+ private:
+  struct Table;
+  std::shared_ptr<const Table> table_;
+};
+
+// One transfer of a collective-permute.
+struct DevicePair {
+  int64_t source = 0;
+  int64_t target = 0;
+
+  bool operator==(const DevicePair&) const = default;
+};
+using DevicePairs = std::vector<DevicePair>;
+
+}  // namespace meshloom

@@ -1,0 +1,313 @@
+#include "ir/ops/op_table.h"
+
+#include <iterator>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include "ir/limits.h"
+#include "ir/ops/factors.h"
+#include "ir/ops/shape_rules/rules.h"
+
+namespace meshloom {
+namespace {
+
+using enum Opcode;
+namespace rules = shape_rules;
+
+constexpr uint32_t TypeRange(ElementType first, ElementType last) {
+  return (2U << static_cast<int>(last)) - (1U << static_cast<int>(first));
+}
+constexpr uint32_t kIntegers = TypeRange(ElementType::kS8, ElementType::kU64);
+constexpr uint32_t kFloats = TypeRange(ElementType::kF8E4M3FN, ElementType::kF64);
+constexpr uint32_t kNumbers = kIntegers | kFloats;
+constexpr uint32_t kBits = TypeRange(ElementType::kPred, ElementType::kU64);
+constexpr uint32_t kArrays = kBits | kFloats;
+constexpr uint32_t kAnything = ~0U;
+constexpr int kVariadic = OpInfo::kVariadic;
+
+// A row of the table. Each method sets one of the columns that most ops leave at its default.
+struct Op : OpInfo {
+  constexpr Op(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule)
+      : OpInfo{.opcode = opcode,
+               .name = name,
+               .arity = arity,
+               .types = kArrays,
+               .infer_shape = shape_rule} {}
+
+  constexpr Op& Is(uint32_t more) {
+    traits |= more;
+    return *this;
+  }
+  constexpr Op& Takes(int count) {
+    instructions = count;
+    return *this;
+  }
+  constexpr Op& On(uint32_t operand_types) {
+    types = operand_types;
+    return *this;
+  }
+  template <typename T>
+  constexpr Op& With() {
+    default_attrs = [] {
+      static const auto* const defaults = new Attrs(T());
+      return *defaults;
+    };
+    return *this;
+  }
+  constexpr Op& Splits(ShardingRule (*rule)(const Instruction&)) {
+    factors = rule;
+    return *this;
+  }
+  constexpr Op& Calls(const char* first, const char* second = nullptr) {
+    called = {first, second};
+    return *this;
+  }
+  constexpr Op& CallsList(const char* list) {
+    calls_list = true;
+    return Calls(list);
+  }
+};
+
+constexpr Op Elementwise(Opcode opcode, const char* name, int arity, uint32_t types,
+                         rules::Rule* shape_rule = rules::Elementwise) {
+  return Op(opcode, name, arity, shape_rule).Is(kElementwise).On(types).Splits(ElementwiseFactors);
+}
+
+constexpr Op Transcendental(Opcode opcode, const char* name, int instructions) {
+  return Elementwise(opcode, name, 1, kFloats).Is(kExpensive).Takes(instructions);
+}
+
+constexpr Op Movement(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
+  return Op(opcode, name, arity, shape_rule).Is(kMovesData);
+}
+
+constexpr Op Collective(Opcode opcode, const char* name, rules::Rule* shape_rule) {
+  return Op(opcode, name, kVariadic, shape_rule)
+      .Is(kCollective | kDeviceDependent)
+      .With<CollectiveAttrs>()
+      .Splits(CollectiveFactors);
+}
+
+constexpr Op Structural(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
+  return Op(opcode, name, arity, shape_rule).On(kAnything);
+}
+
+// In the order of Opcode.
+// clang-format off
+constexpr OpInfo kOps[] = {
+    Op(kParameter, "parameter", 0, rules::Declared).With<ParameterAttrs>(),
+    Op(kConstant, "constant", 0, rules::Constant).With<ConstantAttrs>(),
+    Op(kIota, "iota", 0, rules::Iota).With<IotaAttrs>().Splits(ElementwiseFactors),
+    Op(kPartitionId, "partition-id", 0, rules::DeviceId).Is(kDeviceDependent),
+    Op(kReplicaId, "replica-id", 0, rules::DeviceId).Is(kDeviceDependent),
+    Op(kDeviceValue, "device-value", 0, rules::DeviceValue)
+        .Is(kDeviceDependent).With<DeviceValueAttrs>(),
+    Op(kUninitialized, "uninitialized", 0, rules::DeclaredArray),
+
+    Elementwise(kAbs, "abs", 1, kNumbers),
+    Transcendental(kAcos, "acos", 26),
+    Transcendental(kAcosh, "acosh", 44),
+    Transcendental(kAsin, "asin", 25),
+    Transcendental(kAsinh, "asinh", 43),
+    Transcendental(kAtan, "atan", 19),
+    Transcendental(kAtanh, "atanh", 40),
+    Transcendental(kCbrt, "cbrt", 16),
+    Elementwise(kCeil, "ceil", 1, kFloats),
+    Elementwise(kClz, "count-leading-zeros", 1, kIntegers),
+    Elementwise(kConvert, "convert", 1, kArrays, rules::Convert),
+    Elementwise(kCopy, "copy", 1, kAnything),
+    Transcendental(kCos, "cosine", 30),
+    Transcendental(kCosh, "cosh", 16),
+    Transcendental(kErf, "erf", 28),
+    Transcendental(kExp, "exponential", 10),
+    Transcendental(kExp2, "exp2", 4),
+    Transcendental(kExpm1, "exponential-minus-one", 29),
+    Elementwise(kFloor, "floor", 1, kFloats),
+    Elementwise(kIsFinite, "is-finite", 1, kFloats, rules::Predicate),
+    Transcendental(kLog, "log", 26),
+    Transcendental(kLog1p, "log-plus-one", 31),
+    Transcendental(kLog2, "log2", 28),
+    Transcendental(kLogistic, "logistic", 21),
+    Elementwise(kNegate, "negate", 1, kNumbers),
+    Elementwise(kNot, "not", 1, kBits),
+    Elementwise(kPopcnt, "popcnt", 1, kIntegers),
+    Elementwise(kReducePrecision, "reduce-precision", 1, kFloats, rules::ReducePrecision)
+        .With<ReducePrecisionAttrs>(),
+    Elementwise(kRoundNearestAfz, "round-nearest-afz", 1, kFloats).Takes(4),
+    Elementwise(kRoundNearestEven, "round-nearest-even", 1, kFloats),
+    Transcendental(kRsqrt, "rsqrt", 4),
+    Elementwise(kSign, "sign", 1, kNumbers),
+    Transcendental(kSin, "sine", 30),
+    Transcendental(kSinh, "sinh", 25),
+    Elementwise(kSqrt, "sqrt", 1, kFloats).Is(kExpensive).Takes(10),
+    Transcendental(kTan, "tan", 30),
+    Transcendental(kTanh, "tanh", 17),
+
+    Elementwise(kAdd, "add", 2, kArrays).Is(kCommutative),
+    Elementwise(kAnd, "and", 2, kBits).Is(kCommutative),
+    Elementwise(kAtan2, "atan2", 2, kFloats).Is(kExpensive).Takes(49),
+    Elementwise(kCompare, "compare", 2, kArrays, rules::Predicate).With<CompareAttrs>(),
+    Elementwise(kDivide, "divide", 2, kNumbers).Is(kExpensive).Takes(10),
+    Elementwise(kMaximum, "maximum", 2, kArrays).Is(kCommutative),
+    Elementwise(kMinimum, "minimum", 2, kArrays).Is(kCommutative),
+    Elementwise(kMulHi, "mulhi", 2, kIntegers).Is(kCommutative),
+    Elementwise(kMultiply, "multiply", 2, kArrays).Is(kCommutative),
+    Elementwise(kOr, "or", 2, kBits).Is(kCommutative),
+    Elementwise(kPower, "power", 2, kNumbers).Is(kExpensive).Takes(93),
+    Elementwise(kRemainder, "remainder", 2, kNumbers).Is(kExpensive).Takes(40),
+    Elementwise(kShiftLeft, "shift-left", 2, kIntegers),
+    Elementwise(kShiftRightArithmetic, "shift-right-arithmetic", 2, kIntegers),
+    Elementwise(kShiftRightLogical, "shift-right-logical", 2, kIntegers),
+    Elementwise(kSubtract, "subtract", 2, kNumbers),
+    Elementwise(kXor, "xor", 2, kBits).Is(kCommutative),
+    Elementwise(kClamp, "clamp", 3, kArrays, rules::Clamp),
+    Elementwise(kFma, "fma", 3, kFloats),
+    Elementwise(kSelect, "select", 3, kArrays, rules::Select),
+
+    Op(kBitcastConvert, "bitcast-convert", 1, rules::BitcastConvert).On(kNumbers)
+        .Splits(ElementwiseFactors),
+    Movement(kBroadcast, "broadcast", 1, rules::Broadcast).With<DimensionsAttrs>()
+        .Splits(BroadcastFactors),
+    Movement(kConcatenate, "concatenate", kVariadic, rules::Concatenate).With<DimensionsAttrs>()
+        .Splits(ShiftFactors),
+    Movement(kDynamicSlice, "dynamic-slice", kVariadic, rules::DynamicSlice)
+        .With<DynamicSliceAttrs>().Splits(DynamicSliceFactors),
+    Movement(kDynamicUpdateSlice, "dynamic-update-slice", kVariadic, rules::DynamicUpdateSlice)
+        .Splits(DynamicUpdateSliceFactors),
+    Movement(kGather, "gather", 2, rules::Gather).With<GatherAttrs>().Splits(GatherFactors),
+    Movement(kPad, "pad", 2, rules::Pad).With<PadAttrs>().Splits(ShiftFactors),
+    Movement(kReshape, "reshape", 1, rules::Reshape).Splits(ReshapeFactors),
+    Movement(kReverse, "reverse", 1, rules::Reverse).With<DimensionsAttrs>().Splits(ShiftFactors),
+    Movement(kSlice, "slice", 1, rules::Slice).With<SliceAttrs>().Splits(ShiftFactors),
+    Movement(kTranspose, "transpose", 1, rules::Transpose).With<DimensionsAttrs>()
+        .Splits(TransposeFactors),
+    Movement(kWindows, "windows", 2, rules::Windows).With<WindowAttrs>().Splits(WindowsFactors),
+
+    Op(kConvolution, "convolution", 2, rules::Convolution).With<ConvolutionAttrs>(),
+    Op(kCumulative, "cumulative", kVariadic, rules::Cumulative)
+        .With<CumulativeAttrs>().Calls("to_apply").Splits(CumulativeFactors),
+    Op(kDot, "dot", 2, rules::Dot).With<DotAttrs>().Splits(DotFactors),
+    Op(kRaggedDot, "ragged-dot", 3, rules::RaggedDot).With<RaggedDotAttrs>()
+        .Splits(RaggedDotFactors),
+    Op(kReduce, "reduce", kVariadic, rules::Reduce).With<DimensionsAttrs>().Calls("to_apply")
+        .Splits(ReduceFactors),
+    Op(kReduceWindow, "reduce-window", kVariadic, rules::ReduceWindow)
+        .With<WindowAttrs>().Calls("to_apply"),
+    Op(kRngBitGenerator, "rng-bit-generator", 1, rules::RngBitGenerator).With<RngAttrs>(),
+    Op(kScatter, "scatter", kVariadic, rules::Scatter).With<ScatterAttrs>().Calls("to_apply")
+        .Splits(ScatterFactors),
+    Op(kSelectAndScatter, "select-and-scatter", 3, rules::SelectAndScatter)
+        .With<WindowAttrs>().Calls("select", "scatter"),
+    Op(kSort, "sort", kVariadic, rules::Sort).With<SortAttrs>().Calls("to_apply")
+        .Splits(SortFactors),
+    Op(kTopK, "topk", 1, rules::TopK).With<TopKAttrs>().Splits(TopKFactors),
+
+    Collective(kAllGather, "all-gather", rules::AllGather),
+    Collective(kAllReduce, "all-reduce", rules::AllReduce).Calls("to_apply"),
+    Collective(kAllToAll, "all-to-all", rules::AllToAll),
+    Collective(kCollectiveBroadcast, "collective-broadcast", rules::OperandShapes),
+    Collective(kCollectivePermute, "collective-permute", rules::OperandShapes).With<PermuteAttrs>(),
+    Collective(kReduceScatter, "reduce-scatter", rules::ReduceScatter).Calls("to_apply"),
+
+    Structural(kAfterAll, "after-all", kVariadic, rules::AfterAll),
+    Structural(kCall, "call", kVariadic, rules::Call).Is(kControlFlow).Calls("to_apply"),
+    Structural(kConditional, "conditional", kVariadic, rules::Conditional)
+        .Is(kControlFlow).CallsList("branch_computations"),
+    Structural(kCustomCall, "custom-call", kVariadic, rules::CustomCall)
+        .With<CustomCallAttrs>().CallsList("called_computations"),
+    Structural(kFusion, "fusion", kVariadic, rules::Call).With<FusionAttrs>().Calls("calls"),
+    Structural(kGetTupleElement, "get-tuple-element", 1, rules::GetTupleElement)
+        .With<TupleIndexAttrs>(),
+    Op(kMap, "map", kVariadic, rules::Map).Is(kControlFlow).With<DimensionsAttrs>()
+        .Calls("to_apply"),
+    Structural(kOptimizationBarrier, "opt-barrier", 1, rules::Elementwise),
+    Op(kScan, "scan", kVariadic, rules::Scan).Is(kControlFlow).With<ScanAttrs>().Calls("to_apply"),
+    Structural(kTuple, "tuple", kVariadic, rules::Tuple),
+    Structural(kWhile, "while", 1, rules::While)
+        .Is(kControlFlow).With<WhileAttrs>().Calls("condition", "body"),
+
+    Op(kShardingConstraint, "sharding-constraint", 1, rules::Elementwise)
+        .Splits(ElementwiseFactors),
+    Op(kToLocal, "to-local", 1, rules::ManualEdge).Is(kDeviceDependent).With<ManualAttrs>(),
+    Op(kToGlobal, "to-global", 1, rules::ManualEdge).Is(kDeviceDependent).With<ManualAttrs>(),
+};
+// clang-format on
+
+constexpr bool HasEveryOpcodeInOrder() {
+  for (size_t i = 0; i < std::size(kOps); ++i) {
+    if (kOps[i].opcode != static_cast<Opcode>(i)) return false;
+  }
+  return std::size(kOps) == static_cast<size_t>(kToGlobal) + 1;
+}
+static_assert(HasEveryOpcodeInOrder());
+
+absl::StatusOr<Shape> CheckAndInfer(const OpInfo& info, const ShapeQuery& query) {
+  if (info.arity != kVariadic) {
+    MESHLOOM_TRY(rules::ExpectCount("operands", query.operands.size(), info.arity));
+  }
+  for (const Instruction* operand : query.operands) {
+    if ((info.types >> static_cast<int>(operand->type()) & 1) != 0) continue;
+    return BadInput("an operand cannot be ", operand->shape.ToString());
+  }
+  const Attrs defaults = info.default_attrs == nullptr ? Attrs() : info.default_attrs();
+  if (query.attrs.variant().index() != defaults.variant().index()) {
+    return InternalError("it has the attributes of another op");
+  }
+  if (!info.calls_list) {
+    const int callees = (info.called[0] != nullptr) + (info.called[1] != nullptr);
+    MESHLOOM_TRY(rules::ExpectCount("called computations", query.called.size(), callees));
+  }
+  MESHLOOM_ASSIGN(Shape shape, info.infer_shape(query));
+  MESHLOOM_TRY(CheckLimits(shape));
+  return shape;
+}
+
+bool IsEffect(const Instruction& instruction) {
+  return instruction.is(kCustomCall) && instruction.as<CustomCallAttrs>().has_side_effect;
+}
+
+}  // namespace
+
+absl::Span<const OpInfo> AllOps() { return kOps; }
+
+const OpInfo& Info(Opcode opcode) { return kOps[static_cast<int>(opcode)]; }
+
+std::optional<Opcode> OpcodeNamed(absl::string_view name) {
+  static const auto* const by_name = [] {
+    auto* map = new absl::flat_hash_map<absl::string_view, Opcode>();
+    for (const OpInfo& info : kOps) map->emplace(info.name, info.opcode);
+    return map;
+  }();
+  const auto found = by_name->find(name);
+  if (found == by_name->end()) return std::nullopt;
+  return found->second;
+}
+
+absl::StatusOr<Shape> InferShape(const ShapeQuery& query) {
+  const OpInfo& info = Info(query.opcode);
+  absl::StatusOr<Shape> shape = CheckAndInfer(info, query);
+  if (shape.ok()) return shape;
+  return absl::Status(shape.status().code(),
+                      absl::StrCat(info.name, ": ", shape.status().message()));
+}
+
+bool HasSideEffect(const Instruction& instruction) {
+  if (IsEffect(instruction)) return true;
+  if (instruction.called.empty()) return false;
+  std::vector<Computation*> pending = instruction.called;
+  absl::flat_hash_set<const Computation*> seen;
+  while (!pending.empty()) {
+    const Computation* callee = pending.back();
+    pending.pop_back();
+    if (!seen.insert(callee).second) continue;
+    for (const Instruction* inner : callee->PostOrder()) {
+      if (IsEffect(*inner)) return true;
+      pending.insert(pending.end(), inner->called.begin(), inner->called.end());
+    }
+  }
+  return false;
+}
+
+}  // namespace meshloom

@@ -1,0 +1,253 @@
+#include "passes/matmul/canonicalize_dots.h"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "ir/analysis/host_scalars.h"
+#include "ir/analysis/queries.h"
+#include "ir/analysis/strides.h"
+#include "ir/rewrite.h"
+#include "passes/matmul/dot_shape.h"
+#include "target/matmul/matmul_plan.h"
+
+namespace meshloom {
+namespace {
+
+using enum ElementType;
+
+bool LibraryTakes(ElementType lhs, ElementType rhs, ElementType result, const Target& target) {
+  if (IsFloat8(lhs) && IsFloat8(rhs)) {
+    const bool in_cublas = target.has_fp8_units() && (lhs == kF8E4M3FN || rhs == kF8E4M3FN);
+    return (in_cublas || !target.is_cuda()) &&
+           (result == kF16 || result == kBF16 || result == kF32);
+  }
+  if (lhs != rhs) return false;
+  if (lhs == kS8) return result == kS32;
+  return IsFloat(lhs) && (result == lhs || (IsNarrowFloat(lhs) && result == kF32));
+}
+
+int64_t SizeOf(const Instruction& operand, DimSpan dims) {
+  return Product(Pick(operand.dims(), dims));
+}
+
+bool IsWorthALibraryCall(const Instruction& dot) {
+  constexpr int64_t kTinyProduct = 32;  // Multiply-adds.
+  const DotAttrs& attrs = dot.as<DotAttrs>();
+  const int64_t k = SizeOf(*dot.operand(0), attrs.lhs_contracting);
+  const int64_t batch = SizeOf(*dot.operand(0), attrs.lhs_batch);
+  const int64_t results = dot.shape.element_count();
+  return k > 1 && results > batch && (batch == 1 || results / batch > kTinyProduct / k);
+}
+
+Instruction* AsReduction(Builder& b, const Instruction& dot) {
+  const DotAttrs& attrs = dot.as<DotAttrs>();
+  const bool of_doubles = IsFloat(dot.type()) && (dot.operand(0)->type() == ElementType::kF64 ||
+                                                  dot.operand(1)->type() == ElementType::kF64);
+  const ElementType type = of_doubles ? ElementType::kF64 : ComputeType(dot.type());
+  const Dims space = Concat(dot.dims(), Pick(dot.operand(0)->dims(), attrs.lhs_contracting));
+  const Dims batch = Sequence(0, attrs.lhs_batch.size());
+  const Dims contracting = Sequence(dot.shape.rank(), space.size());
+  const int64_t first_column = dot.operand(0)->shape.rank() - contracting.size();
+  const auto spread = [&](int operand, DimSpan other_dims, const Dims& to) {
+    Instruction* x = dot.operand(operand);
+    const Dims& own_batch = operand == 0 ? attrs.lhs_batch : attrs.rhs_batch;
+    const Dims free = Complement(x->shape.rank(), Concat(own_batch, other_dims));
+    x = b.Transpose(b.Convert(x, type), Concat(own_batch, free, other_dims));
+    return b.Broadcast(x, space, Concat(batch, to, contracting));
+  };
+  Instruction* lhs = spread(0, attrs.lhs_contracting, Sequence(batch.size(), first_column));
+  Instruction* rhs = spread(1, attrs.rhs_contracting, Sequence(first_column, dot.shape.rank()));
+  const bool logical = type == kPred;
+  Instruction* sum = b.Binary(logical ? Opcode::kAnd : Opcode::kMultiply, lhs, rhs);
+  Origin of_terms = dot.origin != nullptr ? *dot.origin : Origin();
+  of_terms.multiplies_terms = true;
+  sum->origin = std::make_shared<const Origin>(std::move(of_terms));
+  if (!contracting.empty()) {
+    sum = b.Reduce(sum, b.Fill(Shape::Scalar(type), 0), contracting,
+                   b.Combiner(logical ? Opcode::kOr : Opcode::kAdd, type));
+  }
+  return b.Convert(sum, dot.type());
+}
+
+// The type that a GPU's tensor cores take and that holds every value of both, if there is one.
+std::optional<ElementType> HalfTypeHolding(ElementType lhs, ElementType rhs) {
+  for (const ElementType half : {kBF16, kF16}) {
+    const auto held = [&](ElementType type) { return type == half || ByteWidth(type) == 1; };
+    if (held(lhs) && held(rhs)) return half;
+  }
+  return std::nullopt;
+}
+
+// A library dot between conversions, or null if the types allow none.
+Instruction* WithLibraryTypes(Builder& b, const Instruction& dot, const Target& target) {
+  Instruction* lhs = dot.operand(0);
+  Instruction* rhs = dot.operand(1);
+  const bool has_f64 = lhs->type() == kF64 || rhs->type() == kF64 || dot.type() == kF64;
+  ElementType result = IsFloat(dot.type()) ? (has_f64 ? kF64 : kF32) : kS32;
+  if (!LibraryTakes(lhs->type(), rhs->type(), result, target)) {
+    if (!IsFloat(result)) return nullptr;
+    const ElementType common = target.is_cuda() && !has_f64
+                                   ? HalfTypeHolding(lhs->type(), rhs->type()).value_or(result)
+                                   : result;
+    lhs = b.Convert(lhs, common);
+    rhs = b.Convert(rhs, common);
+    if (common == dot.type()) result = common;
+  } else if (!IsFloat(result) && (dot.type() == kPred || ByteWidth(dot.type()) > 4)) {
+    return nullptr;
+  }
+  return b.Add(Opcode::kDot, dot.shape.WithType(result), {lhs, rhs}, dot.attrs);
+}
+
+// Pads the contraction and the columns of an eight-bit dot, until cuBLASLt takes its dense form.
+Instruction* AlignEightBits(Builder& b, Instruction& dot) {
+  const DotAttrs& attrs = dot.as<DotAttrs>();
+  std::array<Dims, 2> dims = {dot.operand(0)->dims(), dot.operand(1)->dims()};
+  // The last of `which` grows until their product is a multiple.
+  const auto align = [](Dims& sizes, DimSpan which, int64_t multiple) {
+    const int64_t others = Product(Pick(sizes, which.first(which.size() - 1)));
+    return sizes[which.back()] =
+               RoundUp(sizes[which.back()], multiple / std::gcd(multiple, others));
+  };
+  dims[0][attrs.lhs_contracting.back()] = align(dims[1], attrs.rhs_contracting, kMatrixAlignment);
+  const Dims shared = Concat(attrs.rhs_batch, attrs.rhs_contracting);
+  if (shared.size() == dims[1].size()) dims[1].push_back(1);
+  align(dims[1], Complement(dims[1].size(), shared), kMatrixAlignment / ByteWidth(dot.type()));
+  if (dims[1] == dot.operand(1)->dims()) return &dot;
+  Instruction* padded = PaddedDot(b, dot, dims);
+  dot.ReplaceWith(Unpadded(b, padded, dot));
+  return padded;
+}
+
+// Taking whatever lies behind the views to be dense.
+Dims StridesOf(const Instruction& value, const HostScalars& host) {
+  std::vector<const Instruction*> views;
+  const Instruction* base = &value;
+  for (; host.IsAddressable(*base); base = base->operand(0)) views.push_back(base);
+  Dims strides = RowMajorStrides(base->dims());
+  for (const Instruction* view : std::views::reverse(views)) {
+    strides = ViewStrides(*view, strides).value_or(RowMajorStrides(view->dims()));
+  }
+  return strides;
+}
+
+// Has the dot write its result as the transpose after it lays it out, if the library can.
+bool WriteTransposed(Builder& b, Instruction& dot, MatmulStrides strides, MatmulLimits limits) {
+  Instruction* transpose = OnlyUser(dot);
+  if (transpose != nullptr && transpose->is(Opcode::kReshape)) transpose = OnlyUser(*transpose);
+  if (transpose == nullptr || !transpose->is(Opcode::kTranspose)) return false;
+  const std::optional<Dims> out =
+      ReshapeStrides(transpose->operand(0)->dims(),
+                     Pick(RowMajorStrides(transpose->dims()),
+                          InversePermutation(transpose->as<DimensionsAttrs>().dimensions)),
+                     dot.dims());
+  if (!out) return false;
+  strides.out = *out;
+  const std::optional<MatmulPlan> plan = PlanMatmul(dot, strides, limits);
+  if (!plan || (HasShortPasses(*plan) && !limits.on_slices)) return false;
+  // An update has a layout of its own, which lowering will find.
+  const Instruction* next = OnlyUser(*transpose);
+  if (next == nullptr || !(next->is(Opcode::kCopy) || next->is(Opcode::kDynamicUpdateSlice))) {
+    transpose->ReplaceWith(b.Unary(Opcode::kCopy, transpose));
+  }
+  return true;
+}
+
+bool ChooseLayouts(Builder& b, Instruction& dot, const HostScalars& host, const Target& target) {
+  const MatmulLimits limits = LimitsFor(dot, dot.operands(), target.is_cuda());
+  const MatmulStrides strides{StridesOf(*dot.operand(0), host), StridesOf(*dot.operand(1), host)};
+  if (WriteTransposed(b, dot, strides, limits)) return true;
+  // If only the smaller operand is copied, its contracting dimensions must follow the larger's.
+  DotAttrs attrs = dot.as<DotAttrs>();
+  const Dims steps = dot.operand(0)->shape.byte_size() > dot.operand(1)->shape.byte_size()
+                         ? Pick(strides.lhs, attrs.lhs_contracting)
+                         : Pick(strides.rhs, attrs.rhs_contracting);
+  Dims major_first = Sequence(0, steps.size());
+  std::ranges::sort(major_first, {}, [&](int64_t i) { return std::pair(-steps[i], i); });
+  attrs.lhs_contracting = Pick(attrs.lhs_contracting, major_first);
+  attrs.rhs_contracting = Pick(attrs.rhs_contracting, major_first);
+  dot.attrs = attrs;
+
+  const OperandCopies copies = ChooseOperandCopies(dot, strides.lhs, strides.rhs, limits);
+  const auto copy = [&](int operand, Dims& batch, Dims& contracting) {
+    const Dims order = MatrixOrder(dot, operand, limits);
+    dot.SetOperand(operand, b.Unary(Opcode::kCopy, b.Transpose(dot.operand(operand), order)));
+    batch = Pick(InversePermutation(order), batch);
+    contracting = Pick(InversePermutation(order), contracting);
+  };
+  if (copies.lhs) copy(0, attrs.lhs_batch, attrs.lhs_contracting);
+  if (copies.rhs) copy(1, attrs.rhs_batch, attrs.rhs_contracting);
+  dot.attrs = attrs;
+  return copies.lhs || copies.rhs || !IsIdentityPermutation(major_first);
+}
+
+// Only cuBLASLt has TF32. Anything else multiplies in f32 what has been rounded to it.
+bool RoundOperandsToTf32(Builder& b, Instruction& dot) {
+  if (!PrecisionOf(dot)->info().tf32 || dot.operand(0)->type() != kF32) return false;
+  for (int side : {0, 1}) {
+    dot.SetOperand(side, b.Add(Opcode::kReducePrecision, {dot.operand(side)},
+                               ReducePrecisionAttrs{kTf32ExponentBits, kTf32MantissaBits}));
+  }
+  return true;
+}
+
+// `a.astype(int32) @ b.astype(int32)` of int8 arrays is the library's int8 dot.
+bool ReadNarrowIntegers(Instruction& dot) {
+  const auto is_widened = [](const Instruction* x) {
+    return x->is(Opcode::kConvert) && x->type() == kS32 && x->operand(0)->type() == kS8;
+  };
+  if (dot.type() != kS32 || !std::ranges::all_of(dot.operands(), is_widened)) return false;
+  for (int side : {0, 1}) dot.SetOperand(side, dot.operand(side)->operand(0));
+  return true;
+}
+
+void WarnIfLarge(const Instruction& dot, PassContext& context) {
+  constexpr double kLargeProduct = 1 << 27;  // Multiply-adds: tens of microseconds in a kernel.
+  const double k = SizeOf(*dot.operand(0), dot.as<DotAttrs>().lhs_contracting);
+  if (!context.target.is_cuda() || k * dot.shape.element_count() < kLargeProduct) return;
+  context.remarks.push_back(
+      {.kind = Remark::Kind::kWarning,
+       .pass = "canonicalize-dots",
+       .origin = dot.origin,
+       .message = absl::StrCat(
+           "cuBLASLt has no ", Name(dot.operand(0)->type()), " x ", Name(dot.operand(1)->type()),
+           " -> ", Name(dot.type()),
+           " matmul, so this dot runs as a far slower kernel; it has s8 x s8 -> s32")});
+}
+
+bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
+                  PassContext& context) {
+  const Target& target = context.target;
+  Instruction* dot = IsWorthALibraryCall(original) ? &original : nullptr;
+  const bool narrowed = dot != nullptr && ReadNarrowIntegers(original);
+  const bool in_cublas = dot != nullptr && target.is_cuda() && dot->type() != kF64;
+  const bool rounded = !in_cublas && RoundOperandsToTf32(b, original);
+  if (dot != nullptr &&
+      !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type(), target)) {
+    dot = WithLibraryTypes(b, original, target);
+    if (dot == nullptr) WarnIfLarge(original, context);
+  }
+  if (dot != &original) {
+    original.ReplaceWith(dot != nullptr ? b.Convert(dot, original.type())
+                                        : AsReduction(b, original));
+  }
+  if (dot != nullptr && LimitsFor(*dot, {}, target.is_cuda()).eight_bit) {
+    dot = AlignEightBits(b, *dot);
+  }
+  const bool copied = dot != nullptr && ChooseLayouts(b, *dot, host, target);
+  return narrowed || rounded || copied || dot != &original;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context) {
+  const HostScalars host(module);
+  MESHLOOM_ASSIGN(const bool dots,
+                  RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
+                    return Canonicalize(b, dot, host, context);
+                  }));
+  MESHLOOM_ASSIGN(const bool ragged, RewriteEach(module, Opcode::kRaggedDot, RoundOperandsToTf32));
+  return dots || ragged;
+}
+
+}  // namespace meshloom

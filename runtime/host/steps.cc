@@ -1,0 +1,67 @@
+#include "runtime/host/steps.h"
+
+#include <variant>
+
+namespace meshloom {
+
+std::vector<const Step*> StepsById(const HostProgram& program) {
+  std::vector<const Step*> steps(program.step_count);
+  ForEachStep(program.steps, [&](const Step& step) { steps[step.id] = &step; });
+  return steps;
+}
+
+std::vector<const Block*> BlocksOf(const Step& step) {
+  std::vector<const Block*> blocks;
+  if (const auto* loop = std::get_if<Loop>(&step.action)) {
+    if (!loop->trips) blocks.push_back(&loop->condition);
+    if (loop->trips != 0) blocks.push_back(&loop->body);
+  } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
+    for (const Block& block : branch->branches) blocks.push_back(&block);
+  }
+  return blocks;
+}
+
+int64_t TripsOf(const Step& step) {
+  const auto* loop = std::get_if<Loop>(&step.action);
+  return loop != nullptr ? loop->trips.value_or(1) : 1;
+}
+
+std::vector<const Launch*> LaunchesOf(const Step& step) {
+  if (const auto* launch = std::get_if<Launch>(&step.action)) return {launch};
+  std::vector<const Launch*> launches;
+  if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
+    for (const MatrixProduct& product : matmul->products) {
+      if (product.epilogue) launches.push_back(&*product.epilogue);
+    }
+  }
+  return launches;
+}
+
+Work WorkOf(const Step& step, absl::Span<const Kernel> kernels) {
+  Work work;
+  ForEachView(step, kernels, [&](const View& view, Access access) {
+    int64_t bytes = ByteWidth(view.type) * (access == Access::kReadWrite ? 2 : 1);
+    for (size_t d = 0; d < view.dims.size(); ++d) {
+      if (view.strides[d] != 0 || view.dims[d] == 0) bytes *= view.dims[d];
+    }
+    work.bytes += bytes;
+  });
+  if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
+    for (const MatrixProduct& product : matmul->products) {
+      work.flops += 2.0 * product.lhs.element_count() * product.rhs.dims.back();
+      work.operand_type = product.lhs.type;
+    }
+    work.allow_tf32 = matmul->allow_tf32;
+    work.multiplies_matrices = true;
+  } else if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    work.flops = 2.0 * launch->multiply_adds;
+    if (const auto* dot = std::get_if<RaggedDotKernel>(&kernels[launch->kernel].body)) {
+      work.flops = 2.0 * dot->m * dot->k * dot->n;
+      work.operand_type = launch->arguments[0].type;
+      work.multiplies_matrices = true;
+    }
+  }
+  return work;
+}
+
+}  // namespace meshloom

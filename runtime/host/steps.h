@@ -1,0 +1,36 @@
+#pragma once
+
+// Small questions about a step.
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/host/host_program.h"
+
+namespace meshloom {
+
+// Null for an id that no step has.
+std::vector<const Step*> StepsById(const HostProgram& program);
+
+// The blocks inside it that can run, in program order.
+std::vector<const Block*> BlocksOf(const Step& step);
+
+// How often each of those blocks is taken to run, if it runs: once, unless a loop's trips are
+// known.
+int64_t TripsOf(const Step& step);
+
+// The step itself if it is a launch, or a matmul's epilogues. A backend is given their scalars in
+// this order.
+std::vector<const Launch*> LaunchesOf(const Step& step);
+
+// What a launch or a matmul asks of the device.
+struct Work {
+  double flops = 0;  // Of contractions only.
+  ElementType operand_type = ElementType::kF32;
+  bool allow_tf32 = false;
+  bool multiplies_matrices = false;  // It is a matmul or a ragged dot.
+  int64_t bytes = 0;                 // Of its views, each element once.
+};
+Work WorkOf(const Step& step, absl::Span<const Kernel> kernels);
+
+}  // namespace meshloom
