@@ -1,21 +1,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/dtypes.h"
 #include "api/internals.h"
 #include "ir/limits.h"
 
 namespace meshloom {
 
-static_assert(static_cast<int>(DType::kFloat64) == static_cast<int>(ElementType::kF64),
-              "the two enums list the same types in the same order");
-
 namespace {
 
 absl::StatusOr<Shape> ShapeOf(DType type, Dims dims, absl::Span<const std::byte> bytes) {
-  if (type > DType::kFloat64 || std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) {
+  const std::optional<ElementType> element = ElementTypeOf(type);
+  if (!element || std::ranges::any_of(dims, [](int64_t size) { return size < 0; })) {
     return BadInput("an array needs a valid type, and no negative dimension");
   }
-  Shape shape(static_cast<ElementType>(type), std::move(dims));
+  Shape shape(*element, std::move(dims));
   MESHLOOM_TRY(CheckLimits(shape));
   if (shape.byte_size() != bytes.size()) {
     return BadInput(shape.ToString(), " takes ", shape.byte_size(), " bytes, not ", bytes.size());
@@ -50,7 +49,7 @@ absl::StatusOr<Array> Array::Borrow(DType type, std::vector<int64_t> dims,
   return Internals::Make<Array>(Literal(std::move(shape), {data, bytes}));
 }
 
-DType Array::type() const { return static_cast<DType>(state_->value.shape().type()); }
+DType Array::type() const { return PublicType(state_->value.shape().type()); }
 
 const std::vector<int64_t>& Array::dims() const { return state_->value.shape().dims(); }
 
@@ -60,7 +59,7 @@ absl::Span<const std::byte> Array::bytes() const {
 
 absl::Status Array::WrongType(DType wanted) const {
   return BadInput("the array is ", state_->value.shape().ToString(), ", not ",
-                  Name(static_cast<ElementType>(wanted)));
+                  Name(*ElementTypeOf(wanted)));
 }
 
 }  // namespace meshloom

@@ -30,7 +30,7 @@ class ExecutableCache::State {
     }
     ++memory_hits_;
     MESHLOOM_ASSIGN(const CompiledProgram program,
-                    NamedAs(entry->executable->program(), job.source.path));
+                    NamedAs(entry->executable->program(), job.module.source().path));
     if (!entry->executable->usable() ||
         Internals::Of(program) != Internals::Of(entry->executable->program())) {
       MESHLOOM_ASSIGN(entry->executable, Executable::Load(program, load));
@@ -58,7 +58,7 @@ class ExecutableCache::State {
   static absl::StatusOr<CompiledProgram> NamedAs(const CompiledProgram& program,
                                                  const std::string& name) {
     const auto& state = *Internals::Of(program);
-    if (state.program.job.source.path == name) return program;
+    if (state.program.job.module.source().path == name) return program;
     MESHLOOM_ASSIGN(Program renamed, Renamed(state.program, name));
     return Publish(std::move(renamed), state.compile_seconds, {});
   }

@@ -1,10 +1,12 @@
 #include <optional>
 #include <utility>
 
+#include "api/dtypes.h"
 #include "api/internals.h"
 #include "driver/explain/reports.h"
 #include "driver/hardware.h"
 #include "driver/json_reports.h"
+#include "driver/options.h"
 #include "driver/saved/build_identity.h"
 #include "driver/saved/saved_program.h"
 #include "driver/stopwatch.h"
@@ -28,19 +30,6 @@ absl::StatusOr<Target> TargetNamed(const std::string& name) {
   return std::move(hardware.target);
 }
 
-absl::StatusOr<CompileOptions> OptionsOf(const CompileSettings& settings) {
-  if (settings.devices && (*settings.devices < 1 || *settings.devices > kMaxDevices)) {
-    return BadInput("the number of devices must be from 1 to ", kMaxDevices);
-  }
-  return CompileOptions{
-      .devices = settings.devices,
-      .collective_matmul = static_cast<CollectiveMatmul>(settings.collective_matmul),
-      .duplicate_windowed_loops = settings.duplicate_windowed_loops,
-      .allow_tf32 = settings.allow_tf32,
-      .drop_debug_callbacks = settings.drop_debug_callbacks,
-      .memory_limit = settings.memory_limit};
-}
-
 }  // namespace
 
 std::string Version() { return kRelease; }
@@ -53,7 +42,7 @@ absl::StatusOr<bool> IsCudaTarget(const std::string& target) {
 }
 
 ArrayInfo InfoOf(const ArraySpec& spec) {
-  ArrayInfo info = {spec.name, static_cast<DType>(spec.shape.type()), spec.shape.dims(),
+  ArrayInfo info = {spec.name, PublicType(spec.shape.type()), spec.shape.dims(),
                     spec.sharding ? ShardingText(*spec.sharding) : "replicated"};
   info.axes.resize(info.dims.size());
   for (size_t d = 0; spec.sharding != nullptr && d < info.dims.size(); ++d) {
@@ -65,9 +54,10 @@ ArrayInfo InfoOf(const ArraySpec& spec) {
 }
 
 absl::StatusOr<CompileJob> JobOf(const HloModule& module, const CompileSettings& settings) {
-  CompileJob job = {.source = Internals::Of(module)->source};
+  CompileJob job = {.module = Internals::Of(module)->module};
   MESHLOOM_ASSIGN(job.target, TargetNamed(settings.target));
-  MESHLOOM_ASSIGN(job.options, OptionsOf(settings));
+  CopyOptions(settings, job.options);
+  MESHLOOM_TRY(CheckOptions(job.options));
   return job;
 }
 
@@ -96,22 +86,36 @@ absl::StatusOr<CompiledProgram> Publish(Program program, double compile_seconds,
                                           std::move(notices));
 }
 
+absl::Status CompileSettings::Set(const std::string& name, const std::string& value) {
+  CompileOptions options;
+  CopyOptions(*this, options);
+  MESHLOOM_TRY(SetOption(options, name, value));
+  CopyOptions(options, *this);
+  return absl::OkStatus();
+}
+
+std::vector<std::string> CompileSettings::Names() {
+  std::vector<std::string> names;
+  for (const OptionInfo& row : AllOptions()) names.emplace_back(row.name);
+  return names;
+}
+
 absl::StatusOr<HloModule> HloModule::Parse(std::string text, std::string name) {
   return Guarded([&]() -> absl::StatusOr<HloModule> {
     SourceText source = {std::move(name), std::move(text)};
-    MESHLOOM_TRY(ParseModule(source).status());
-    return Internals::Make<HloModule>(std::move(source));
+    MESHLOOM_ASSIGN(std::unique_ptr<Module> parsed, ParseModule(source));
+    return Internals::Make<HloModule>(SourceModule(std::move(source), std::move(parsed)));
   });
 }
 
 absl::StatusOr<HloModule> HloModule::Read(const std::string& path) {
   return Guarded([&]() -> absl::StatusOr<HloModule> {
-    MESHLOOM_ASSIGN(SavedProgram file, ReadModuleOrProgram(path));
-    return Parse(std::move(file.job.source.text), std::move(file.job.source.path));
+    MESHLOOM_ASSIGN(const SavedProgram file, ReadModuleOrProgram(path));
+    return Parse(file.job.module.source().text, file.job.module.source().path);
   });
 }
 
-const std::string& HloModule::text() const { return state_->source.text; }
+const std::string& HloModule::text() const { return state_->module.source().text; }
 
 absl::StatusOr<CompiledProgram> CompiledProgram::Compile(const HloModule& module,
                                                          const CompileSettings& settings) {

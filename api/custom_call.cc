@@ -4,6 +4,7 @@
 
 #include <meshloom/custom_call.h>
 
+#include "api/dtypes.h"
 #include "api/internals.h"
 
 namespace meshloom {
@@ -26,10 +27,10 @@ CallFrame FrameOf(const CustomCall& call, int64_t device, absl::Span<std::byte* 
   CallFrame frame = {.device = device, .config = call.config, .stream = stream};
   std::byte* const* address = addresses.begin();
   for (const View& view : call.inputs) {
-    frame.inputs.push_back({static_cast<DType>(view.type), view.dims, *address++});
+    frame.inputs.push_back({PublicType(view.type), view.dims, *address++});
   }
   for (const View& view : call.outputs) {
-    frame.outputs.push_back({static_cast<DType>(view.type), view.dims, *address++});
+    frame.outputs.push_back({PublicType(view.type), view.dims, *address++});
   }
   return frame;
 }

@@ -7,6 +7,7 @@
 #include <absl/strings/str_split.h>
 #include <meshloom/graph_builder.h>
 
+#include "api/dtypes.h"
 #include "api/internals.h"
 #include "ir/analysis/queries.h"
 #include "ir/builder.h"
@@ -65,8 +66,9 @@ class GraphBuilder::State {
   Instruction* Placeholder() { return ops_.Index(0); }
 
   Shape ShapeOf(DType type, Ints dims) {
-    const Shape shape(static_cast<ElementType>(type), std::move(dims));
-    const bool valid = type <= DType::kFloat64 &&
+    const std::optional<ElementType> element = ElementTypeOf(type);
+    const Shape shape(element.value_or(ElementType::kPred), std::move(dims));
+    const bool valid = element &&
                        std::ranges::all_of(shape.dims(), [](int64_t size) { return size >= 0; }) &&
                        CheckLimits(shape).ok();
     return Require(valid, "a type or a dimension is out of range")

@@ -23,7 +23,7 @@ struct Array::State {
 };
 
 struct HloModule::State {
-  SourceText source;
+  SourceModule module;
 };
 
 struct CompiledProgram::State {

@@ -1,5 +1,6 @@
 #include "backend_cpu/scalar_primitives.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -7,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "ir/ops/math_functions.h"
 #include "ir/values/narrow_float.h"
 
 namespace meshloom::cpu {
@@ -60,82 +62,24 @@ Primitive ForLane(ElementType type, auto visit) {
   }
 }
 
-// Ops that f32 has only here.
 template <typename T>
 Primitive LibraryPrimitive(Opcode opcode) {
-  switch (opcode) {
-    case kAcos:
-      return Map<T>([](T x) { return std::acos(x); });
-    case kAcosh:
-      return Map<T>([](T x) { return std::acosh(x); });
-    case kAsin:
-      return Map<T>([](T x) { return std::asin(x); });
-    case kAsinh:
-      return Map<T>([](T x) { return std::asinh(x); });
-    case kAtan:
-      return Map<T>([](T x) { return std::atan(x); });
-    case kAtanh:
-      return Map<T>([](T x) { return std::atanh(x); });
-    case kCbrt:
-      return Map<T>([](T x) { return std::cbrt(x); });
-    case kCosh:
-      return Map<T>([](T x) { return std::cosh(x); });
-    case kSinh:
-      return Map<T>([](T x) { return std::sinh(x); });
-    case kTan:
-      return Map<T>([](T x) { return std::tan(x); });
-    case kCeil:
-      return Map<T>([](T x) { return std::ceil(x); });
-    case kFloor:
-      return Map<T>([](T x) { return std::floor(x); });
-    case kRoundNearestAfz:
-      return Map<T>([](T x) { return std::round(x); });
-    case kRoundNearestEven:
-      return Map<T>([](T x) { return std::nearbyint(x); });
-    case kAtan2:
-      return Map<T, T>([](T a, T b) { return std::atan2(a, b); });
-    case kFma:
-      return Map<T, T, T>([](T a, T b, T c) { return std::fma(a, b, c); });
-    case kPower:
-      return Map<T, T>([](T a, T b) { return std::pow(a, b); });
-    case kRemainder:
-      return Map<T, T>([](T a, T b) { return std::fmod(a, b); });
-    default:
-      return nullptr;
-  }
+  if (opcode == kFma) return Map<T, T, T>([](T a, T b, T c) { return std::fma(a, b, c); });
+  const auto primitive = []<typename Function>(Function function) {
+    if constexpr (std::is_invocable_v<Function, T>) {
+      return Map<T>(function);
+    } else {
+      return Map<T, T>(function);
+    }
+  };
+  return WithMathFunction<Primitive>(opcode, primitive).value_or(nullptr);
 }
 
 Primitive DoublePrimitive(Opcode opcode) {
   using T = double;
   switch (opcode) {
-    case kAbs:
-      return Map<T>([](T x) { return std::abs(x); });
-    case kCos:
-      return Map<T>([](T x) { return std::cos(x); });
-    case kErf:
-      return Map<T>([](T x) { return std::erf(x); });
-    case kExp:
-      return Map<T>([](T x) { return std::exp(x); });
-    case kExp2:
-      return Map<T>([](T x) { return std::exp2(x); });
-    case kExpm1:
-      return Map<T>([](T x) { return std::expm1(x); });
-    case kLog:
-      return Map<T>([](T x) { return std::log(x); });
-    case kLog1p:
-      return Map<T>([](T x) { return std::log1p(x); });
-    case kLog2:
-      return Map<T>([](T x) { return std::log2(x); });
     case kNegate:
       return Map<T>([](T x) { return -x; });
-    case kRsqrt:
-      return Map<T>([](T x) { return 1 / std::sqrt(x); });
-    case kSin:
-      return Map<T>([](T x) { return std::sin(x); });
-    case kSqrt:
-      return Map<T>([](T x) { return std::sqrt(x); });
-    case kTanh:
-      return Map<T>([](T x) { return std::tanh(x); });
     case kAdd:
       return Map<T, T>([](T a, T b) { return a + b; });
     case kSubtract:
@@ -245,15 +189,18 @@ To Convert(From x) {
 
 template <ElementType kType>
 Primitive NarrowPrimitive(NarrowOp::Mode mode) {
-  switch (mode) {
-    case NarrowOp::Mode::kRound:
-      return Map<float>(
-          [](float x) { return DecodeNarrowFloat(kType, EncodeNarrowFloat(kType, x)); });
-    case NarrowOp::Mode::kEncode:
-      return Map<float>([](float x) -> uint32_t { return EncodeNarrowFloat(kType, x); });
-    default:
-      return Map<uint32_t>([](uint32_t x) { return DecodeNarrowFloat(kType, x); });
+  if constexpr (IsNarrowFloat(kType)) {
+    switch (mode) {
+      case NarrowOp::Mode::kRound:
+        return Map<float>(
+            [](float x) { return DecodeNarrowFloat(kType, EncodeNarrowFloat(kType, x)); });
+      case NarrowOp::Mode::kEncode:
+        return Map<float>([](float x) -> uint32_t { return EncodeNarrowFloat(kType, x); });
+      case NarrowOp::Mode::kDecode:
+        return Map<uint32_t>([](uint32_t x) { return DecodeNarrowFloat(kType, x); });
+    }
   }
+  return nullptr;
 }
 
 }  // namespace
@@ -308,16 +255,10 @@ Primitive FindScalarConvert(ElementType from, ElementType to) {
 }
 
 Primitive FindScalarNarrow(NarrowOp::Mode mode, ElementType narrow) {
-  switch (narrow) {
-    case ElementType::kF8E4M3FN:
-      return NarrowPrimitive<ElementType::kF8E4M3FN>(mode);
-    case ElementType::kF8E5M2:
-      return NarrowPrimitive<ElementType::kF8E5M2>(mode);
-    case ElementType::kF16:
-      return NarrowPrimitive<ElementType::kF16>(mode);
-    default:
-      return nullptr;
-  }
+  constexpr auto by_type = []<size_t... kRow>(std::index_sequence<kRow...>) {
+    return std::array{NarrowPrimitive<kTypes[kRow].type>...};
+  }(std::make_index_sequence<kTypes.size()>());
+  return by_type[static_cast<int>(narrow)](mode);
 }
 
 }  // namespace meshloom::cpu

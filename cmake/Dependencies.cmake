@@ -2,6 +2,7 @@
 
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
+find_package(Boost 1.75 REQUIRED CONFIG)  # Only headers, for reflection.
 find_package(Protobuf REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)

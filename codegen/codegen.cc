@@ -1,7 +1,5 @@
 #include "codegen/codegen.h"
 
-#include <algorithm>
-
 #include "codegen/compact.h"
 #include "codegen/lowering/lower.h"
 #include "codegen/schedule/schedule.h"
@@ -12,9 +10,7 @@ absl::StatusOr<HostProgram> GenerateProgram(const Module& module, PassContext& c
   MESHLOOM_ASSIGN(HostProgram program, Lower(module, context));
   Schedule(program, context);
   Compact(program);
-  program.windowed_loops = std::ranges::count_if(context.remarks, [](const Remark& remark) {
-    return remark.kind == Remark::Kind::kApplied && remark.pass == "window-einsums";
-  });
+  program.windowed_loops = module.windowed_dots.size();
   return program;
 }
 

@@ -7,6 +7,7 @@
 
 #include "codegen/schedule/dependences.h"
 #include "runtime/host/printer.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

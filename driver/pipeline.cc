@@ -10,6 +10,7 @@
 
 #include "driver/near_miss.h"
 #include "ir/verifier.h"
+#include "passes/dce.h"
 
 namespace meshloom {
 namespace {
@@ -41,10 +42,11 @@ Passes PipelineBeforeOverlap() {
 
 Passes PipelineAfterOverlap() {
   return Chain({
+      RingStage(),
       SimplifyStage(),
       // After overlapping, which takes collectives of one array only.
       CombineStage(),
-      // Last, because a fusion hides its ops from other passes.
+      LayoutStage(),
       FusionStage(),
   });
 }
@@ -77,6 +79,7 @@ absl::StatusOr<Passes> PassesNamed(absl::string_view names) {
                       "; `meshloom opt --list-passes` lists them");
     }
     passes.push_back(all[found - known.begin()]);
+    passes.back().completes.reset();
   }
   return passes;
 }
@@ -84,7 +87,13 @@ absl::StatusOr<Passes> PassesNamed(absl::string_view names) {
 absl::Status RunPasses(const Passes& passes, Module& module, PassContext& context,
                        const PassHooks& hooks) {
   for (const Pass& pass : passes) {
-    MESHLOOM_ASSIGN(const bool changed, pass.run(module, context));
+    if (pass.counts_readers) MESHLOOM_TRY(RemoveDeadCode(module, context).status());
+    MESHLOOM_ASSIGN(bool changed, pass.run(module, context));
+    // A stage promises nothing to a module that skipped the one before.
+    if (pass.completes == static_cast<ModuleStage>(static_cast<int>(module.stage) + 1)) {
+      module.stage = *pass.completes;
+      changed = true;
+    }
     // Before verifying, so that a broken graph is dumped too.
     if (hooks.before_verifying) MESHLOOM_TRY(hooks.before_verifying(pass, module));
     if (const absl::Status valid = changed ? Verify(module) : absl::OkStatus(); !valid.ok()) {

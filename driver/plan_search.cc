@@ -2,86 +2,73 @@
 
 #include <algorithm>
 #include <iterator>
-#include <string>
 #include <utility>
 #include <vector>
-
-#include <absl/container/flat_hash_map.h>
-#include <absl/strings/str_format.h>
 
 #include "codegen/codegen.h"
 #include "codegen/timeline.h"
 #include "driver/units.h"
 #include "runtime/host/statistics.h"
-#include "target/cost_model.h"
 
 namespace meshloom {
 namespace {
 
-// Instructions. On a larger module, plans that the estimates expect to lose are not tried.
-constexpr int64_t kMaxThoroughSize = 4000;
+// A plan, and the graph as far as the plan decides it.
+struct Candidate {
+  Plan plan;
+  Graph graph;
 
-// By the origin of a collective: the share of its time during which nothing computes.
-using ExposedShares = absl::flat_hash_map<const Origin*, double>;
-
-struct OverlapPlan {
-  CollectiveMatmul mode;
-  const ExposedShares* shares = nullptr;
+  const std::vector<OriginPtr>& windowed_dots() const { return graph.module->windowed_dots; }
 };
 
-struct Trial {
-  OverlapPlan plan;
-  PlannedGraph outcome;
+struct Evaluation : Candidate {
+  HostProgram host;
   Timeline timeline;
-  int64_t excess_bytes = 0;  // Over the memory that it may use.
+  int64_t bytes = 0;  // On each device.
 };
 
-bool IsAboutWindowing(const Remark& remark) { return remark.pass == "window-einsums"; }
-
-int64_t SizeOf(const Module& module) {
-  int64_t size = 0;
-  for (const Computation* each : module.ArrayComputations()) size += each->PostOrder().size();
-  return size;
+absl::Status RunOn(Candidate& candidate, const Passes& passes, const CompileJob& job,
+                   const PassHooks& hooks = {}) {
+  PassContext context = {job.target, job.options, candidate.graph.remarks, candidate.plan};
+  return RunPasses(passes, *candidate.graph.module, context, hooks);
 }
 
-// The dots that have become loops.
-std::vector<const Origin*> WindowedDots(const Graph& graph) {
-  std::vector<const Origin*> dots;
-  for (const Remark& remark : graph.remarks) {
-    if (IsAboutWindowing(remark) && remark.kind == Remark::Kind::kApplied) {
-      dots.push_back(remark.origin.get());
-    }
-  }
-  return dots;
+// What a plan costs, in seconds and bytes.
+absl::StatusOr<Evaluation> EvaluatePlan(Candidate candidate, const CompileJob& job) {
+  MESHLOOM_TRY(RunOn(candidate, PipelineAfterOverlap(), job));
+  Evaluation result = {std::move(candidate)};
+  PassContext context = {job.target, job.options, result.graph.remarks, result.plan};
+  MESHLOOM_ASSIGN(result.host, GenerateProgram(*result.graph.module, context));
+  result.timeline = PredictTimeline(result.host, job.target);
+  result.bytes = CountStatistics(result.host).memory_bytes();
+  return result;
 }
 
-ExposedShares SharesOf(const Trial& trial) {
-  absl::flat_hash_map<const Origin*, PredictedStep> totals;
-  ForEachStep(trial.outcome.host->steps, [&](const Step& step) {
-    const PredictedStep& predicted = trial.timeline.steps[step.id];
+// Rings where they pay, given what `plain` leaves exposed.
+Plan InformedBy(const Evaluation& plain) {
+  absl::flat_hash_map<OriginPtr, PredictedStep> totals;
+  ForEachStep(plain.host.steps, [&](const Step& step) {
+    const PredictedStep& predicted = plain.timeline.steps[step.id];
     if (predicted.link_seconds == 0) return;
-    totals[step.origin.get()].link_seconds += predicted.link_seconds;
-    totals[step.origin.get()].exposed_seconds += predicted.exposed_seconds;
+    totals[step.origin].link_seconds += predicted.link_seconds;
+    totals[step.origin].exposed_seconds += predicted.exposed_seconds;
   });
-  ExposedShares shares;
+  Plan plan;
   for (const auto& [origin, total] : totals) {
-    shares[origin] = total.exposed_seconds / total.link_seconds;
+    plan.exposed_shares[origin] = total.exposed_seconds / total.link_seconds;
   }
-  return shares;
+  return plan;
 }
 
-// Gives the collectives these shares and no others.
-void SetExposedShares(Module& module, const ExposedShares& shares) {
-  for (Computation* computation : module.ArrayComputations()) {
-    for (Instruction* op : computation->PostOrder()) {
-      std::erase_if(op->frontend_attributes,
-                    [](const auto& entry) { return entry.first == kExposedShareAttribute; });
-      if (const auto found = shares.find(op->origin.get()); found != shares.end()) {
-        op->frontend_attributes.emplace_back(kExposedShareAttribute,
-                                             absl::StrFormat("%.3f", found->second));
-      }
-    }
-  }
+int64_t InstructionCount(const Module& module) {
+  int64_t count = 0;
+  for (const Computation* each : module.ArrayComputations()) count += each->PostOrder().size();
+  return count;
+}
+
+void TakeOverlapRemarks(Remarks& remarks, const Remarks& from) {
+  std::erase_if(remarks, [](const Remark& remark) { return remark.on_overlap; });
+  std::ranges::copy_if(from, std::back_inserter(remarks), &Remark::on_overlap);
 }
 
 class PlanSearch {
@@ -90,121 +77,125 @@ class PlanSearch {
       : job_(job), partitioned_(std::move(partitioned)) {}
 
   absl::StatusOr<PlannedGraph> Run(const PassHooks& hooks) {
-    const OverlapPlan asked = {job_.options.collective_matmul};
-    const bool automatic = asked.mode == CollectiveMatmul::kAuto;
-    const bool may_give_up = asked.mode == CollectiveMatmul::kAlways && job_.options.memory_limit;
+    const Plan asked = {job_.options.collective_matmul};
+    const bool automatic = asked.collective_matmul == CollectiveMatmul::kAuto;
+    const bool may_give_up =
+        asked.collective_matmul == CollectiveMatmul::kAlways && job_.options.memory_limit;
     if (partitioned_.module->device_count() == 1 || !(automatic || may_give_up)) {
       return Build(asked, hooks);
     }
-    const bool observed = hooks.after_each || hooks.before_verifying;
-    const bool thorough = !automatic || SizeOf(*partitioned_.module) <= kMaxThoroughSize;
-    if (thorough) {
-      MESHLOOM_ASSIGN(Graph first, Window(asked, Copy()));
-      if (WindowedDots(first).empty()) {
-        return observed ? Build(asked, hooks) : Finish(std::move(first));
-      }
-      MESHLOOM_TRY(Try(asked, std::move(first)));
-    }
-    if (automatic || trials_[0].excess_bytes > 0) MESHLOOM_TRY(Try({CollectiveMatmul::kNever}));
-    if (automatic) {
-      shares_ = SharesOf(trials_.back());
-      MESHLOOM_TRY(Try({CollectiveMatmul::kAuto, &shares_}));
-      if (thorough) MESHLOOM_TRY(Try({CollectiveMatmul::kAlways}));
-    }
 
-    Trial& best = *std::ranges::min_element(trials_, {}, [](const Trial& trial) {
-      return std::pair(trial.excess_bytes, trial.timeline.seconds);
-    });
-    if (observed) MESHLOOM_TRY(Build(best.plan, hooks).status());
-    if (best.plan.mode == CollectiveMatmul::kNever) {
-      ExplainNoLoops(best, thorough ? trials_.front() : trials_.back());
+    const bool observed = hooks.after_each || hooks.before_verifying;
+    MESHLOOM_ASSIGN(Candidate first, Apply(asked));
+    if (first.windowed_dots().empty()) {
+      if (observed) return Build(asked, hooks);
+      MESHLOOM_TRY(RunOn(first, PipelineAfterOverlap(), job_));
+      return PlannedGraph{std::move(first.graph)};
     }
-    return std::move(best.outcome);
+    MESHLOOM_TRY(automatic ? Explore(std::move(first)) : TryOrGiveUp(std::move(first)));
+
+    Evaluation& best = Best();
+    if (observed) MESHLOOM_TRY(Build(best.plan, hooks).status());
+    if (best.plan.collective_matmul == CollectiveMatmul::kNever) ExplainNoRings(best);
+    return PlannedGraph{std::move(best.graph), std::move(best.host)};
   }
 
  private:
-  Graph Copy() const { return {partitioned_.module->Clone(), partitioned_.remarks}; }
-
-  absl::StatusOr<Graph> Window(OverlapPlan plan, Graph graph, const PassHooks& hooks = {}) const {
-    CompileOptions options = job_.options;
-    options.collective_matmul = plan.mode;
-    PassContext context = {job_.target, options, graph.remarks};
-    if (plan.shares != nullptr) SetExposedShares(*graph.module, *plan.shares);
-    MESHLOOM_TRY(RunPasses(OverlapStage(), *graph.module, context, hooks));
-    if (plan.shares != nullptr) SetExposedShares(*graph.module, {});
-    return graph;
+  // `alone` has the rings that pay by themselves.
+  absl::Status Explore(Candidate alone) {
+    MESHLOOM_TRY(Try(Apply({CollectiveMatmul::kNever})));
+    MESHLOOM_ASSIGN(Candidate informed, Apply(InformedBy(tried_[0])));
+    if (informed.windowed_dots() != alone.windowed_dots()) {
+      MESHLOOM_TRY(Try(std::move(informed)));
+      if (!IsWorthAnotherPlan()) return absl::OkStatus();
+    }
+    MESHLOOM_TRY(Try(std::move(alone)));
+    return IsWorthAnotherPlan() ? Try(Apply({CollectiveMatmul::kAlways})) : absl::OkStatus();
   }
 
-  absl::StatusOr<PlannedGraph> Finish(Graph graph, const PassHooks& hooks = {}) const {
-    PassContext context = {job_.target, job_.options, graph.remarks};
-    MESHLOOM_TRY(RunPasses(PipelineAfterOverlap(), *graph.module, context, hooks));
-    return PlannedGraph{std::move(graph)};
+  absl::Status TryOrGiveUp(Candidate asked) {
+    MESHLOOM_TRY(Try(std::move(asked)));
+    return Excess(tried_[0]) > 0 ? Try(Apply({CollectiveMatmul::kNever})) : absl::OkStatus();
+  }
+
+  // The longer that a module takes to lower, the more of its step must be left to gain. No plan
+  // computes for less time than the one without rings.
+  bool IsWorthAnotherPlan() {
+    constexpr double kSizeThatNothingRepays = 25'000;
+    const double size = InstructionCount(*partitioned_.module) / kSizeThatNothingRepays;
+    const Timeline& plain = tried_[0].timeline;
+    const double seconds = Best().timeline.seconds;
+    return seconds - plain.matmul_seconds - plain.kernel_seconds > size * size * seconds;
+  }
+
+  int64_t Excess(const Evaluation& evaluation) const {
+    const int64_t limit = job_.options.memory_limit.value_or(job_.target.memory_bytes);
+    return std::max<int64_t>(0, evaluation.bytes - limit);
+  }
+
+  Evaluation& Best() {
+    return *std::ranges::min_element(tried_, {}, [&](const Evaluation& each) {
+      return std::pair(Excess(each), each.timeline.seconds);
+    });
+  }
+
+  absl::StatusOr<Candidate> Apply(Plan plan) const {
+    Candidate candidate = {std::move(plan), {partitioned_.module->Clone(), partitioned_.remarks}};
+    MESHLOOM_TRY(RunOn(candidate, OverlapStage(), job_));
+    return candidate;
   }
 
   // Uses up the partitioned graph.
-  absl::StatusOr<PlannedGraph> Build(OverlapPlan plan, const PassHooks& hooks) {
-    MESHLOOM_ASSIGN(Graph windowed, Window(plan, std::move(partitioned_), hooks));
-    return Finish(std::move(windowed), hooks);
+  absl::StatusOr<PlannedGraph> Build(const Plan& plan, const PassHooks& hooks) {
+    Candidate candidate = {plan, std::move(partitioned_)};
+    MESHLOOM_TRY(RunOn(candidate, OverlapStage(), job_, hooks));
+    MESHLOOM_TRY(RunOn(candidate, PipelineAfterOverlap(), job_, hooks));
+    return PlannedGraph{std::move(candidate.graph)};
   }
 
-  absl::Status Try(OverlapPlan plan) {
-    MESHLOOM_ASSIGN(Graph windowed, Window(plan, Copy()));
-    return Try(plan, std::move(windowed));
-  }
-
-  absl::Status Try(OverlapPlan plan, Graph windowed) {
-    const std::vector<const Origin*> dots = WindowedDots(windowed);
-    for (Trial& earlier : trials_) {
-      if (WindowedDots(earlier.outcome.graph) != dots) continue;
-      // The same program, but with better reasons for having no loops.
-      if (earlier.plan.mode == CollectiveMatmul::kNever && plan.shares != nullptr) {
-        earlier.plan = plan;
-        TakeWindowingRemarks(earlier.outcome.graph.remarks, windowed.remarks);
-      }
-      return absl::OkStatus();
+  absl::Status Try(absl::StatusOr<Candidate> candidate) {
+    MESHLOOM_TRY(candidate.status());
+    const auto same =
+        std::ranges::find(tried_, candidate->windowed_dots(), &Candidate::windowed_dots);
+    if (same == tried_.end()) {
+      MESHLOOM_ASSIGN(Evaluation evaluation, EvaluatePlan(*std::move(candidate), job_));
+      tried_.push_back(std::move(evaluation));
+    } else if (same->plan.collective_matmul == CollectiveMatmul::kNever &&
+               !candidate->plan.exposed_shares.empty()) {
+      // The same program, but with better reasons for having no rings.
+      same->plan = candidate->plan;
+      TakeOverlapRemarks(same->graph.remarks, candidate->graph.remarks);
     }
-    Trial& trial = trials_.emplace_back(Trial{plan});
-    MESHLOOM_ASSIGN(trial.outcome, Finish(std::move(windowed)));
-    PassContext context = {job_.target, job_.options, trial.outcome.graph.remarks};
-    MESHLOOM_ASSIGN(trial.outcome.host, GenerateProgram(*trial.outcome.graph.module, context));
-    trial.timeline = PredictTimeline(*trial.outcome.host, job_.target);
-    const int64_t limit = job_.options.memory_limit.value_or(job_.target.memory_bytes);
-    trial.excess_bytes =
-        std::max<int64_t>(0, CountStatistics(*trial.outcome.host).memory_bytes() - limit);
     return absl::OkStatus();
   }
 
-  static void TakeWindowingRemarks(Remarks& remarks, const Remarks& from) {
-    std::erase_if(remarks, IsAboutWindowing);
-    std::ranges::copy_if(from, std::back_inserter(remarks), IsAboutWindowing);
-  }
-
-  // Says, of each loop that another plan had, why the whole program does without.
-  static void ExplainNoLoops(Trial& plain, const Trial& windowed) {
+  // Says, of each ring that another plan had, why the whole program does without.
+  void ExplainNoRings(Evaluation& plain) const {
+    const auto other =
+        std::ranges::find_if(tried_, [&](const Evaluation& each) { return &each != &plain; });
+    if (other == tried_.end()) return;
     const std::string reason =
-        windowed.excess_bytes > plain.excess_bytes
+        Excess(*other) > Excess(plain)
             ? absl::StrCat("not overlapped: with its loops the program needs ",
-                           BytesText(windowed.excess_bytes), " more memory than it may use")
+                           BytesText(Excess(*other)), " more memory than it may use")
             : absl::StrCat("not overlapped: the whole program is predicted to take ",
-                           SecondsText(windowed.timeline.seconds), " with its loops and ",
+                           SecondsText(other->timeline.seconds), " with its loops and ",
                            SecondsText(plain.timeline.seconds), " without");
-    const bool overrides_user = windowed.plan.mode == CollectiveMatmul::kAlways;
-    const std::vector<const Origin*> forced = WindowedDots(plain.outcome.graph);
-    Remarks reasons = windowed.outcome.graph.remarks;
+    const bool overrides_user = job_.options.collective_matmul == CollectiveMatmul::kAlways;
+    Remarks reasons = other->graph.remarks;
     for (Remark& remark : reasons) {
       if (remark.kind != Remark::Kind::kApplied) continue;
-      if (std::ranges::count(forced, remark.origin.get()) != 0) continue;
+      if (std::ranges::count(plain.windowed_dots(), remark.origin) != 0) continue;
       remark.kind = overrides_user ? Remark::Kind::kWarning : Remark::Kind::kDeclined;
       remark.message = reason;
       remark.gain_seconds.reset();
     }
-    TakeWindowingRemarks(plain.outcome.graph.remarks, reasons);
+    TakeOverlapRemarks(plain.graph.remarks, reasons);
   }
 
   const CompileJob& job_;
   Graph partitioned_;
-  ExposedShares shares_;
-  std::vector<Trial> trials_;
+  std::vector<Evaluation> tried_;
 };
 
 }  // namespace

@@ -1,15 +1,10 @@
 #pragma once
 
-// Choosing which dots become collective matmuls, by the predicted timeline of the whole program.
+// Choosing a Plan by the predicted timeline of the whole program.
 //
 // The windowing pass judges each dot by itself. Only a schedule shows how much of a collective
-// other work hides anyway, and how much memory the loops take. So a few plans are lowered, without
-// compiling any kernel, and the fastest that fits in memory wins:
-//
-//   no loops;  loops where they pay, given what that first schedule left exposed;
-//   loops where they pay by themselves;  every loop.
-//
-// A large module gets only the first two.
+// other work hides anyway, and how much memory the rings take. So a few plans are lowered, without
+// compiling any kernel, and the fastest that fits in memory wins. docs/cost-model.md lists them.
 
 #include <optional>
 

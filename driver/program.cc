@@ -8,7 +8,7 @@
 #include "codegen/codegen.h"
 #include "driver/plan_search.h"
 #include "driver/units.h"
-#include "ir/text/parser.h"
+#include "ir/analysis/donations.h"
 #include "ir/text/printer.h"
 #include "runtime/files.h"
 #include "runtime/host/statistics.h"
@@ -42,7 +42,7 @@ void WarnIfTooLarge(Program& program) {
 absl::StatusOr<Graph> BuildGraph(const CompileJob& job, const Passes& passes,
                                  const PassHooks& hooks) {
   Graph graph;
-  MESHLOOM_ASSIGN(graph.module, ParseModule(job.source));
+  MESHLOOM_ASSIGN(graph.module, job.module.NewGraph());
   PassContext context = {job.target, job.options, graph.remarks};
   MESHLOOM_TRY(RunPasses(passes, *graph.module, context, hooks));
   return graph;
@@ -93,27 +93,6 @@ absl::Status CompileKernels(Program& program) {
   if (!compiler.ok()) return absl::UnavailableError(compiler.status().message());
   MESHLOOM_ASSIGN(program.code, (*compiler)->Compile(program.host));
   return absl::OkStatus();
-}
-
-std::vector<Donation> Feedback(const Module& module) {
-  const Signature signature = SignatureOf(module);
-  std::vector<bool> taken(signature.results.size());
-  for (const Donation& donation : module.donations) {
-    if (donation.result >= 0) taken[donation.result] = true;
-  }
-  std::vector<Donation> feedback;
-  for (Donation donation : module.donations) {
-    const Shape& shape = signature.arguments[donation.argument].shape;
-    for (size_t result = 0; donation.result < 0 && result < taken.size(); ++result) {
-      if (taken[result] || signature.results[result].shape != shape) continue;
-      donation.result = result;
-      taken[result] = true;
-    }
-    if (donation.result >= 0 && signature.results[donation.result].shape == shape) {
-      feedback.push_back(donation);
-    }
-  }
-  return feedback;
 }
 
 std::string PlaceOf(const Remark& remark) {

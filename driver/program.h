@@ -1,19 +1,20 @@
 #pragma once
 
-// From text to a verified program.
+// From a module to a verified program.
 
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "driver/pipeline.h"
+#include "driver/source_module.h"
 #include "runtime/backend.h"
 
 namespace meshloom {
 
 // Everything that a program is a function of.
 struct CompileJob {
-  SourceText source;
+  SourceModule module;
   Target target;
   CompileOptions options;
 };
@@ -27,15 +28,15 @@ struct Program {
   CompileJob job;
   HostProgram host;
   std::vector<CodeObject> code;    // For CUDA, once CompileKernels has run.
-  std::vector<Donation> feedback;  // See Feedback.
+  std::vector<Donation> feedback;  // See ir/analysis/donations.h.
   Remarks remarks;
 };
 
-// Parses the job's source and runs `passes` on it.
+// Runs `passes` on the job's module.
 absl::StatusOr<Graph> BuildGraph(const CompileJob& job, const Passes& passes,
                                  const PassHooks& hooks = {});
 
-// Takes the job's source to a verified host program within the memory limit.
+// Takes the job's module to a verified host program within the memory limit.
 absl::StatusOr<Program> Compile(CompileJob job, const PassHooks& hooks = {});
 // The same, but a program above the limit only gets a warning, so that it can be explained.
 absl::StatusOr<Program> CompileWhetherItFits(CompileJob job, const PassHooks& hooks = {});
@@ -47,10 +48,6 @@ int64_t MemoryAllowed(const Program& program);
 // Adds machine code, if the target needs some and the program has none yet. It is an Unavailable
 // error if this machine lacks the compiler.
 absl::Status CompileKernels(Program& program);
-
-// The result that replaces each donated argument from one step to the next. An argument that the
-// module donates to no result in particular gets the first free one of its shape.
-std::vector<Donation> Feedback(const Module& module);
 
 // "FILE:LINE:COLUMN", or "meshloom" for a remark that has no position.
 std::string PlaceOf(const Remark& remark);

@@ -1,14 +1,11 @@
 #include "driver/stages.h"
 
+#include <utility>
+
+#include "ir/ops/decompose.h"
 #include "passes/cse.h"
 #include "passes/dce.h"
-#include "passes/expand/convolution.h"
-#include "passes/expand/cumulative.h"
-#include "passes/expand/reduce_window.h"
-#include "passes/expand/rng.h"
-#include "passes/expand/select_and_scatter.h"
-#include "passes/expand_top_k.h"
-#include "passes/flatten_ragged_dots.h"
+#include "passes/expand_cumulative_inits.h"
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/fuse_library_epilogues.h"
 #include "passes/import/custom_calls.h"
@@ -22,6 +19,7 @@
 #include "passes/matmul/fold_fp8_scales.h"
 #include "passes/matmul/pad_matmuls.h"
 #include "passes/matmul/split_contractions.h"
+#include "passes/order.h"
 #include "passes/remove_barriers.h"
 #include "passes/scatter_to_select.h"
 #include "passes/simplify/simplify.h"
@@ -43,20 +41,43 @@
 
 namespace meshloom {
 
+namespace {
+
+constexpr bool kCountsReaders = true;
+
+// The passes `before`, one for each decomposition that the op table gives to the stage, and
+// `after`.
+Passes MakeStage(ModuleStage stage, Passes before, const Passes& after = {}) {
+  Passes passes = std::move(before);
+  for (const OpInfo& op : AllOps()) {
+    if (!op.decomposition || op.decomposition->stage != stage) continue;
+    passes.push_back({op.decomposition->pass, [&op](Module& module, PassContext& /*context*/) {
+                        return Decompose(module, op);
+                      }});
+  }
+  passes.insert(passes.end(), after.begin(), after.end());
+  passes.back().completes = stage;
+  return passes;
+}
+
+}  // namespace
+
 Passes ShardingImportStage() { return {{"import-shardings", ImportShardings}}; }
 
 Passes ImportStage() {
-  return {
-      // First, so that a callback in a function that is called often is reported once.
-      {"import-custom-calls", ImportCustomCalls},
-      // Before the passes that add instructions, while these are still in the text's order.
-      {"order-effects", OrderEffects},
-      {"normalize-ops", NormalizeOps},
-      {"inline-calls", InlineCalls},
-      {"expand-scans", ExpandScans},
-      // Last, because the others leave nested tuples behind.
-      {"flatten-tuples", FlattenTuples},
-  };
+  return MakeStage(
+      ModuleStage::kImported,
+      {
+          // First, so that a callback in a function that is called often is reported once.
+          {"import-custom-calls", ImportCustomCalls},
+          // Before the passes that add instructions, while these are still in the text's order.
+          {"order-effects", OrderEffects},
+          {"normalize-ops", NormalizeOps},
+          {"inline-calls", InlineCalls},
+          {"expand-scans", ExpandScans},
+          // Last, because the others leave nested tuples behind.
+          {"flatten-tuples", FlattenTuples},
+      });
 }
 
 Passes SimplifyStage() {
@@ -68,27 +89,22 @@ Passes SimplifyStage() {
 }
 
 Passes ExpandStage() {
-  return {
-      {"expand-convolution", ExpandConvolutions},
-      {"expand-select-and-scatter", ExpandSelectAndScatters},
-      {"expand-rng", ExpandRngBitGenerators},
-      // After the passes that make sums, and before those that take them apart.
-      {"widen-half-sums", WidenHalfSums},
-      {"expand-cumulative-inits", ExpandCumulativeInits},
-      {"expand-reduce-window", ExpandReduceWindows},
-      // Before partitioning, so that it is the fp8 arrays that get resharded.
-      {"fold-fp8-scales", FoldFp8Scales},
-  };
+  return MakeStage(ModuleStage::kExpanded, {},
+                   {
+                       // After the passes that make sums, and before those that take them apart.
+                       {"widen-half-sums", WidenHalfSums},
+                       {"expand-cumulative-inits", ExpandCumulativeInits},
+                       // Before partitioning, so that it is the fp8 arrays that get resharded.
+                       {"fold-fp8-scales", FoldFp8Scales},
+                   });
 }
 
 Passes PartitionStage() {
-  return {
-      {"propagate-shardings", PropagateShardings},
-      {"partition", Partition},
-      {"narrow-whole-dots", NarrowWholeDots},
-      // After partitioning, so that each device sorts only its own rows.
-      {"flatten-ragged-dots", FlattenRaggedDots},
-  };
+  return MakeStage(ModuleStage::kPartitioned, {
+                                                  {"propagate-shardings", PropagateShardings},
+                                                  {"partition", Partition},
+                                                  {"narrow-whole-dots", NarrowWholeDots},
+                                              });
 }
 
 Passes CollectiveStage() {
@@ -97,9 +113,7 @@ Passes CollectiveStage() {
       // First, so that a sum of all-reduces is one by the time it is sliced or accumulated.
       {"merge-reductions", MergeReductions},
       {"form-reduce-scatters", FormReduceScatters},
-      // The passes below count the readers of a value, so the dead ones must go.
-      {"dce", RemoveDeadCode},
-      {"hoist-collectives", HoistCollectives},
+      {"hoist-collectives", HoistCollectives, kCountsReaders},
       {"sink-reductions", SinkReductions},
       {"dce", RemoveDeadCode},
   };
@@ -107,36 +121,41 @@ Passes CollectiveStage() {
 
 Passes CombineStage() { return {{"combine-collectives", CombineCollectives}}; }
 
-Passes OverlapStage() {
+Passes OverlapStage() { return {{"window-einsums", WindowEinsums}}; }
+
+Passes RingStage() {
   return {
-      {"window-einsums", WindowEinsums},
       {"windowed-einsum-handler", HandleWindowedEinsums},
       // Last, because the handler recognizes a ring by its loop.
       {"unroll-rings", UnrollRings},
   };
 }
 
-// From here on a copy means "dense, in memory", so the simplifier must not run again.
+Passes LayoutStage() {
+  return MakeStage(ModuleStage::kLaidOut, {},
+                   {
+                       {"split-concatenates", SplitConcatenates},
+                       {"legalize-collectives", LegalizeCollectives},
+                       {"scatter-to-select", ScatterToSelect},
+                       {"pad-matmuls", PadMatmuls},
+                       {"split-contractions", SplitContractions, kCountsReaders},
+                       {"canonicalize-dots", CanonicalizeDots, kCountsReaders},
+                   });
+}
+
 Passes FusionStage() {
-  return {
-      {"expand-top-k", ExpandTopK},
-      {"split-concatenates", SplitConcatenates},
-      {"legalize-collectives", LegalizeCollectives},
-      {"scatter-to-select", ScatterToSelect},
-      {"pad-matmuls", PadMatmuls},
-      {"dce", RemoveDeadCode},
-      {"split-contractions", SplitContractions},
-      {"dce", RemoveDeadCode},
-      {"canonicalize-dots", CanonicalizeDots},
-      {"dce", RemoveDeadCode},
-      {"split-reductions", SplitReductions},   // Some dots have just become reductions.
-      {"cse", EliminateCommonSubexpressions},  // Dots that need the same copy share it.
-      {"remove-barriers", RemoveBarriers},
-      {"dce", RemoveDeadCode},
-      {"fuse-library-epilogues", FuseLibraryEpilogues},
-      // Last, because a fusion hides its ops from other passes.
-      {"fuse", Fuse},
-  };
+  return MakeStage(
+      ModuleStage::kFused,
+      {
+          {"split-reductions", SplitReductions,
+           kCountsReaders},                        // Some dots have just become reductions.
+          {"cse", EliminateCommonSubexpressions},  // Dots that need the same copy share it.
+          {"remove-barriers", RemoveBarriers},
+          {"fuse-library-epilogues", FuseLibraryEpilogues, kCountsReaders},
+          // After all rewriting, because a fusion hides its ops from other passes.
+          {"fuse", Fuse},
+          {"order", OrderInstructions},
+      });
 }
 
 }  // namespace meshloom

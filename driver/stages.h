@@ -2,6 +2,8 @@
 
 // The stages of the pipeline, in the order that they run.
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "target/pass.h"
@@ -10,7 +12,9 @@ namespace meshloom {
 
 struct Pass {
   const char* name;
-  PassFunction* run;
+  std::function<PassFunction> run;
+  bool counts_readers = false;  // Dead code would mislead it, so that is removed first.
+  std::optional<ModuleStage> completes;
 };
 using Passes = std::vector<Pass>;
 
@@ -20,8 +24,10 @@ Passes SimplifyStage();  // Also runs after partitioning and after overlapping.
 Passes ExpandStage();
 Passes PartitionStage();
 Passes CollectiveStage();
-Passes OverlapStage();
+Passes OverlapStage();  // The passes that a Plan steers.
+Passes RingStage();
 Passes CombineStage();
+Passes LayoutStage();
 Passes FusionStage();
 
 }  // namespace meshloom

@@ -1,11 +1,15 @@
 #include "driver/units.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
+
+#include "driver/near_miss.h"
 
 namespace meshloom {
 namespace {
@@ -56,6 +60,19 @@ absl::StatusOr<int64_t> ParseBytes(absl::string_view text) {
     return BadInput("'", text, "' is not a size; write it as in 500000, 1.5GB or 80GiB");
   }
   return std::llround(bytes);
+}
+
+absl::StatusOr<int64_t> ParseInteger(absl::string_view text, int64_t low, int64_t high) {
+  int64_t number = 0;
+  if (absl::SimpleAtoi(text, &number) && number >= low && number <= high) return number;
+  return BadInput("'", text, "' is not a whole number from ", low, " to ", high);
+}
+
+absl::StatusOr<int64_t> ParseChoice(absl::string_view text, const std::vector<std::string>& words) {
+  const auto word = std::ranges::find(words, text);
+  if (word != words.end()) return word - words.begin();
+  return BadInput("'", text, "'", Suggestion(text, words), " is not one of ",
+                  absl::StrJoin(words, ", "));
 }
 
 }  // namespace meshloom

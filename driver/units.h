@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "ir/status.h"
 
@@ -19,5 +20,9 @@ std::string Counted(int64_t count, absl::string_view noun);
 
 // Takes "1000", "1.5GB" or "80 GiB": kB, MB, GB and TB are powers of 1000, KiB and so on of 1024.
 absl::StatusOr<int64_t> ParseBytes(absl::string_view text);
+
+absl::StatusOr<int64_t> ParseInteger(absl::string_view text, int64_t low, int64_t high);
+// The position of `text` among `words`.
+absl::StatusOr<int64_t> ParseChoice(absl::string_view text, const std::vector<std::string>& words);
 
 }  // namespace meshloom

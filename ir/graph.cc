@@ -4,7 +4,6 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
-#include <absl/functional/function_ref.h>
 
 #include "ir/ops/op_table.h"
 
@@ -37,9 +36,22 @@ Instruction* CopyInstructions(const Computation& from, Computation& to,
   return copies[from.root()->id()];
 }
 
-// The computations reached from `entry`, callees first, through the ops that `callers_in` lists.
-std::vector<Computation*> Reached(Computation* entry,
-                                  absl::FunctionRef<Instructions(const Computation&)> callers_in) {
+using IsCaller = bool (*)(const Instruction&);
+
+Instructions CallersIn(const Computation& computation, IsCaller is_caller) {
+  Instructions callers;
+  for (int id = 0; id < computation.id_bound(); ++id) {
+    Instruction* op = computation.Find(id);
+    if (op != nullptr && is_caller(*op)) callers.push_back(op);
+  }
+  if (callers.size() <= 1) return callers;  // Nearly every pass asks, and ordering is slow.
+  callers = computation.PostOrder();
+  std::erase_if(callers, [&](const Instruction* op) { return !is_caller(*op); });
+  return callers;
+}
+
+// The computations reached from `entry` through such callers, callees first.
+std::vector<Computation*> Reached(Computation* entry, IsCaller is_caller) {
   struct Visit {
     Computation* computation;
     std::vector<Computation*> callees;
@@ -51,7 +63,7 @@ std::vector<Computation*> Reached(Computation* entry,
   auto enter = [&](Computation* computation) {
     if (computation == nullptr || !seen.insert(computation).second) return;
     std::vector<Computation*>& callees = path.emplace_back(Visit{computation}).callees;
-    for (const Instruction* caller : callers_in(*computation)) {
+    for (const Instruction* caller : CallersIn(*computation, is_caller)) {
       callees.insert(callees.end(), caller->called.begin(), caller->called.end());
     }
   };
@@ -166,6 +178,7 @@ Instruction* Computation::AddClone(const Instruction& original, InstructionSpan 
       Add(original.opcode(), original.shape, operands, original.attrs, original.called);
   clone->name = original.name;
   clone->shardings = original.shardings;
+  clone->hints = original.hints;
   clone->frontend_attributes = original.frontend_attributes;
   clone->origin = original.origin;
   return clone;
@@ -215,6 +228,15 @@ Instructions Computation::PostOrder() const {
   return order;
 }
 
+void Computation::Reorder(InstructionSpan order) {
+  std::vector<std::unique_ptr<Instruction>> ordered;
+  for (Instruction* op : order) {
+    ordered.push_back(std::move(instructions_[op->id_]));
+    op->id_ = ordered.size() - 1;
+  }
+  instructions_ = std::move(ordered);
+}
+
 Module::Module() = default;
 Module::~Module() = default;
 
@@ -237,30 +259,23 @@ bool Module::RemoveUnreachableComputations() {
 }
 
 std::vector<Computation*> Module::PostOrder() const {
-  return Reached(entry_, [](const Computation& computation) { return computation.PostOrder(); });
+  return Reached(entry_, [](const Instruction& op) { return !op.called.empty(); });
 }
 
 std::vector<Computation*> Module::ArrayComputations() const {
-  return Reached(entry_, [](const Computation& computation) {
-    Instructions callers;
-    for (const std::unique_ptr<Instruction>& op : computation.instructions_) {
-      if (op != nullptr && Has(op->opcode(), kControlFlow)) callers.push_back(op.get());
-    }
-    if (callers.size() <= 1) return callers;  // Nearly every pass asks, and ordering is slow.
-    callers = computation.PostOrder();
-    std::erase_if(callers, [](const Instruction* op) { return !Has(*op, kControlFlow); });
-    return callers;
-  });
+  return Reached(entry_, [](const Instruction& op) { return Has(op, kControlFlow); });
 }
 
 std::unique_ptr<Module> Module::Clone() const {
   auto clone = std::make_unique<Module>();
   clone->name = name;
+  clone->stage = stage;
   clone->replica_count = replica_count;
   clone->num_partitions = num_partitions;
   clone->donations = donations;
   clone->frontend_attributes = frontend_attributes;
   clone->partitioned = partitioned;
+  clone->windowed_dots = windowed_dots;
   absl::flat_hash_map<const Computation*, Computation*> copies;
   for (const Computation* original : PostOrder()) {
     Computation* copy = clone->CloneComputation(*original);

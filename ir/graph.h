@@ -9,10 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "ir/hints.h"
 #include "ir/ops/attributes.h"
 #include "ir/ops/opcode.h"
 #include "ir/origin.h"
 #include "ir/signature.h"
+#include "ir/stage.h"
 #include "ir/status.h"
 #include "ir/values/shape.h"
 
@@ -69,7 +71,8 @@ class Instruction {
   std::vector<Computation*> called;
   // Empty, or one for each leaf of the shape, where null is "not known".
   std::vector<std::shared_ptr<const Sharding>> shardings;
-  FrontendAttributes frontend_attributes;
+  Hints hints;
+  FrontendAttributes frontend_attributes;  // Those that are not hints.
   OriginPtr origin;
 
  private:
@@ -112,6 +115,8 @@ class Computation {
   // Every instruction, dead ones too, in the order they were added except that operands come
   // before their users. It is a snapshot, so the graph may be edited while walking it.
   Instructions PostOrder() const;
+  // Makes `order`, which has every instruction after its operands, the PostOrder. Ids change.
+  void Reorder(InstructionSpan order);
   int id_bound() const { return instructions_.size(); }
   // Null if it has been removed.
   Instruction* Find(int id) const { return instructions_[id].get(); }
@@ -155,6 +160,7 @@ class Module {
   int64_t device_count() const { return replica_count * num_partitions; }
 
   std::string name;
+  ModuleStage stage = ModuleStage::kParsed;
   int64_t replica_count = 1;
   int64_t num_partitions = 1;
   std::vector<Donation> donations;
@@ -162,6 +168,7 @@ class Module {
   // Present once the module is partitioned: shapes are per-device, and this says what they are
   // shards of.
   std::optional<Signature> partitioned;
+  std::vector<OriginPtr> windowed_dots;  // Those that have become collective matmuls.
 
  private:
   std::vector<std::unique_ptr<Computation>> computations_;

@@ -1,5 +1,6 @@
 #include "ir/partial_reduce.h"
 
+#include "ir/analysis/queries.h"
 #include "ir/rewrite.h"
 
 namespace meshloom {
@@ -35,6 +36,22 @@ Instructions ReducePresent(Builder& b, InstructionSpan arrays, Instruction* pres
   }
   return ResultsOf(b, b.Add(Opcode::kReduce, operands, DimensionsAttrs{std::move(dimensions)},
                             {WithPresence(combiner, b)}));
+}
+
+Instruction* NeutralValue(const Computation& combiner, Instruction* init, Builder& b) {
+  const std::optional<Literal> identity = IdentityOf(combiner);
+  return !identity || identity == SplatValue(*init) ? init : b.Constant(*identity);
+}
+
+Instructions AfterStarts(Builder& b, const Computation& combiner, InstructionSpan starts,
+                         InstructionSpan totals) {
+  if (IsIdentityFor(combiner, *starts[0])) return {totals[0]};
+  Instructions arguments;
+  for (Instruction* start : starts) {
+    arguments.push_back(start->dims().empty() ? b.Broadcast(start, totals[0]->dims()) : start);
+  }
+  arguments.insert(arguments.end(), totals.begin(), totals.end());
+  return ApplyElementwise(b, combiner, arguments);
 }
 
 }  // namespace meshloom

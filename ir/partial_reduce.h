@@ -10,4 +10,12 @@ namespace meshloom {
 Instructions ReducePresent(Builder& b, InstructionSpan arrays, Instruction* present,
                            Dims dimensions, const Computation& combiner);
 
+// A value that a reduction by `combiner` can take in any number of times. HLO asks that of `init`,
+// but programs break the rule, so the combiner's own identity is used where it is known.
+Instruction* NeutralValue(const Computation& combiner, Instruction* init, Builder& b);
+
+// combiner(starts, totals), element by element. A start may be a scalar.
+Instructions AfterStarts(Builder& b, const Computation& combiner, InstructionSpan starts,
+                         InstructionSpan totals);
+
 }  // namespace meshloom

@@ -18,6 +18,7 @@ struct Remark {
   OriginPtr origin;
   std::string message;
   std::optional<double> gain_seconds;  // Predicted, if the rewrite is or were applied.
+  bool on_overlap = false;             // It says why a dot is, or is not, a collective matmul.
 };
 
 using Remarks = std::vector<Remark>;

@@ -53,6 +53,29 @@ absl::StatusOr<bool> RewriteEach(Module& module, OpTrait trait, RewriteFunction 
   return RewriteIf(module, [&](const Instruction& op) { return Has(op, trait); }, rewrite);
 }
 
+absl::StatusOr<bool> ExpandEach(Module& module, Opcode opcode, ExpandFunction expand) {
+  bool changed = false;
+  for (Computation* computation : module.PostOrder()) {
+    for (Instruction* op : computation->PostOrder()) {
+      if (!op->is(opcode)) continue;
+      Builder builder(*op);
+      const int first_new_id = computation->id_bound();
+      Instruction* value = expand(*op, builder);
+      MESHLOOM_TRY(builder.status());
+      if (value == nullptr) continue;
+      if (value->id() >= first_new_id) value->name = op->name;
+      op->ReplaceWith(value);
+      computation->Remove(op);
+      for (Instruction* user : value->is(Opcode::kTuple) ? value->users() : Instructions()) {
+        if (!user->is(Opcode::kGetTupleElement)) continue;
+        user->ReplaceWith(value->operand(user->as<TupleIndexAttrs>().index));
+      }
+      changed = true;
+    }
+  }
+  return changed;
+}
+
 Instructions ResultsOf(Builder& b, Instruction* op) {
   if (!op->shape.is_tuple()) return {op};
   Instructions results;

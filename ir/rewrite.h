@@ -15,6 +15,10 @@ using RewriteFunction = absl::FunctionRef<bool(Builder&, Instruction&)>;
 absl::StatusOr<bool> RewriteEach(Module& module, Opcode opcode, RewriteFunction rewrite);
 absl::StatusOr<bool> RewriteEach(Module& module, OpTrait trait, RewriteFunction rewrite);
 
+// Replaces every `opcode` in the module with what `expand` builds from it, unless that is null.
+using ExpandFunction = absl::FunctionRef<Instruction*(const Instruction&, Builder&)>;
+absl::StatusOr<bool> ExpandEach(Module& module, Opcode opcode, ExpandFunction expand);
+
 // The arrays that `op` produces: itself, or each element of its tuple.
 Instructions ResultsOf(Builder& b, Instruction* op);
 

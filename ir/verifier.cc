@@ -92,6 +92,12 @@ absl::Status CheckShardings(const Instruction& instruction) {
   return absl::OkStatus();
 }
 
+absl::Status CheckStage(const Instruction& instruction) {
+  const OpInfo& info = Info(instruction.opcode());
+  if (!info.gone_by || instruction.parent().parent().stage < *info.gone_by) return absl::OkStatus();
+  return BadInput(info.name, " is still there, after the stage that removes it");
+}
+
 // `defined` says which instructions of the computation come before this one.
 absl::Status CheckInstruction(const Instruction& instruction, const std::vector<char>& defined) {
   for (const Instruction* operand : instruction.operands()) {
@@ -107,6 +113,7 @@ absl::Status CheckInstruction(const Instruction& instruction, const std::vector<
     return BadInput(Info(instruction.opcode()).name, " gives ", shape.ToString(),
                     ", but its shape is written as ", instruction.shape.ToString());
   }
+  MESHLOOM_TRY(CheckStage(instruction));
   MESHLOOM_TRY(CheckDevices(instruction));
   return CheckShardings(instruction);
 }

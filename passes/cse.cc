@@ -39,6 +39,7 @@ struct Expression {
   bool operator==(const Expression& other) const {
     return op->opcode() == other.op->opcode() && operands == other.operands &&
            op->shape == other.op->shape && attrs == other.attrs && op->called == other.op->called &&
+           op->hints == other.op->hints &&
            op->frontend_attributes == other.op->frontend_attributes &&
            std::ranges::equal(op->shardings, other.op->shardings, SameSpelling);
   }

@@ -101,7 +101,7 @@ bool LegalizeReduction(Builder& b, Instruction& reduction, const Target& target)
     const auto reduce = equal_groups ? ReduceLocally : ReduceInUnequalGroups;
     for (Instruction*& x : results) x = reduce(b, reduction, x);
   } else {
-    const bool by_keys = target.is_cuda() && IsFloat(type) &&
+    const bool by_keys = !target.capabilities().extrema_keep_nan && IsFloat(type) &&
                          (combiner == Opcode::kMaximum || combiner == Opcode::kMinimum);
     const ElementType carrier = by_keys ? ComputeType(type) : CarrierType(type);
     if (carrier == type && !by_keys) return false;

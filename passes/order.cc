@@ -3,12 +3,25 @@
 #include <algorithm>
 #include <functional>
 #include <queue>
+#include <ranges>
 #include <tuple>
 
+#include <absl/container/flat_hash_map.h>
+
 #include "ir/analysis/dataflow.h"
+#include "ir/analysis/donations.h"
+#include "ir/analysis/host_scalars.h"
+#include "ir/analysis/loops.h"
 
 namespace meshloom {
 namespace {
+
+// A result that is wanted in the memory that holds `old`.
+struct Overwrite {
+  const Instruction* result;
+  const Instruction* old;
+};
+using Overwrites = std::vector<Overwrite>;
 
 // Everything is indexed by instruction id. An array is named by the instruction that first holds
 // it, so views and the array behind them count as one.
@@ -229,8 +242,6 @@ class ListScheduler {
   int64_t peak_ = 0;
 };
 
-}  // namespace
-
 Instructions ExecutionOrder(const Instructions& post_order, const HostScalars& host,
                             absl::Span<const Overwrite> overwrites) {
   const Demands demands(post_order, host, overwrites);
@@ -248,6 +259,58 @@ Instructions ExecutionOrder(const Instructions& post_order, const HostScalars& h
     }
   }
   return best;
+}
+
+// A value that is returned twice is computed in its first place, and copied to the other.
+Overwrites OverwritesOf(const Computation& computation, const Instructions& olds) {
+  const Instructions results = OutputsOf(computation);
+  Dims first(computation.id_bound());
+  for (size_t i = results.size(); i-- > 0;) first[results[i]->id()] = i;
+  Overwrites overwrites;
+  for (const Instruction* result : results) {
+    if (const Instruction* old = olds[first[result->id()]]) overwrites.push_back({result, old});
+  }
+  return overwrites;
+}
+
+Overwrites DonatedArguments(const Module& module) {
+  Instructions olds(OutputsOf(*module.entry()).size());
+  for (const Donation& donation : DonatedBuffers(module)) {
+    olds[donation.result] = module.entry()->parameters()[donation.argument];
+  }
+  return OverwritesOf(*module.entry(), olds);
+}
+
+Overwrites ChangingState(const Instruction& loop) {
+  const Computation& body = *loop.called[1];
+  Instructions olds(loop.shape.elements().size());
+  for (Instruction* element : std::views::reverse(body.parameters()[0]->users())) {
+    const std::optional<int64_t> index = StateIndex(*element);
+    if (index && !IsLoopInvariant(loop, *index)) olds[*index] = element;
+  }
+  return OverwritesOf(body, olds);
+}
+
+}  // namespace
+
+absl::StatusOr<bool> OrderInstructions(Module& module, PassContext& /*context*/) {
+  const HostScalars host(module);
+  absl::flat_hash_map<const Computation*, Overwrites> overwrites;
+  overwrites[module.entry()] = DonatedArguments(module);
+  std::vector<std::pair<Computation*, Instructions>> orders;
+  const std::vector<Computation*> computations = module.ArrayComputations();
+  for (Computation* computation : std::views::reverse(computations)) {
+    const Instructions written = computation->PostOrder();
+    for (const Instruction* op : written) {
+      if (op->is(Opcode::kWhile) && HasFlatState(*op))
+        overwrites[op->called[1]] = ChangingState(*op);
+    }
+    Instructions order = ExecutionOrder(written, host, overwrites[computation]);
+    if (order != written) orders.emplace_back(computation, std::move(order));
+  }
+  // Not before, since `host` goes by ids.
+  for (const auto& [computation, order] : orders) computation->Reorder(order);
+  return !orders.empty();
 }
 
 }  // namespace meshloom

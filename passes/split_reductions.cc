@@ -16,9 +16,9 @@ int64_t PiecesWanted(const Projection& projection, const Target& target) {
   if (projection.is_identity() || projection.kept() == 0) return 1;
   // A task takes one row, or a strip of neighbouring columns.
   const bool columns = projection.runs().back().kept;
-  const int64_t strip = columns ? (target.is_cuda() ? 32 : 512) : 1;
+  const int64_t strip = columns ? target.capabilities().reduction_strip : 1;
   const int64_t tasks = CeilDiv(projection.kept(), strip);
-  const int64_t tasks_wanted = target.is_cuda() ? 2 * target.processors : 16;
+  const int64_t tasks_wanted = target.capabilities().reduction_tasks;
   const int64_t shortest_piece = columns ? 256 : 16384;
   if (2 * tasks > tasks_wanted) return 1;
   return std::clamp<int64_t>(projection.dropped() / shortest_piece, 1, tasks_wanted / tasks);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -20,6 +21,7 @@ using Code = nb::dlpack::dtype_code;
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 struct TypeRow {
+  DType type;
   const char* name;  // NumPy's.
   Code code;
   uint8_t bits;
@@ -27,26 +29,25 @@ struct TypeRow {
   nb::dlpack::dtype dlpack() const { return {static_cast<uint8_t>(code), bits, 1}; }
 };
 
-// In the order of DType.
 constexpr TypeRow kTypeRows[] = {
-    {"bool", Code::Bool, 8},
-    {"int8", Code::Int, 8},
-    {"int16", Code::Int, 16},
-    {"int32", Code::Int, 32},
-    {"int64", Code::Int, 64},
-    {"uint8", Code::UInt, 8},
-    {"uint16", Code::UInt, 16},
-    {"uint32", Code::UInt, 32},
-    {"uint64", Code::UInt, 64},
-    {"float8_e4m3fn", Code::Float8_E4M3FN, 8},
-    {"float8_e5m2", Code::Float8_E5M2, 8},
-    {"float16", Code::Float, 16},
-    {"bfloat16", Code::Bfloat, 16},
-    {"float32", Code::Float, 32},
-    {"float64", Code::Float, 64},
+    {DType::kBool, "bool", Code::Bool, 8},
+    {DType::kInt8, "int8", Code::Int, 8},
+    {DType::kInt16, "int16", Code::Int, 16},
+    {DType::kInt32, "int32", Code::Int, 32},
+    {DType::kInt64, "int64", Code::Int, 64},
+    {DType::kUint8, "uint8", Code::UInt, 8},
+    {DType::kUint16, "uint16", Code::UInt, 16},
+    {DType::kUint32, "uint32", Code::UInt, 32},
+    {DType::kUint64, "uint64", Code::UInt, 64},
+    {DType::kFloat8E4M3FN, "float8_e4m3fn", Code::Float8_E4M3FN, 8},
+    {DType::kFloat8E5M2, "float8_e5m2", Code::Float8_E5M2, 8},
+    {DType::kFloat16, "float16", Code::Float, 16},
+    {DType::kBFloat16, "bfloat16", Code::Bfloat, 16},
+    {DType::kFloat32, "float32", Code::Float, 32},
+    {DType::kFloat64, "float64", Code::Float, 64},
 };
 
-const char* NameOf(DType type) { return kTypeRows[static_cast<int>(type)].name; }
+const char* NameOf(DType type) { return std::ranges::find(kTypeRows, type, &TypeRow::type)->name; }
 
 const TypeRow& RowNamed(const std::string& name) {
   for (const TypeRow& row : kTypeRows) {
@@ -70,7 +71,7 @@ To Retyped(const auto& from, nb::dlpack::dtype type) {
 auto FromDlpack(const nb::ndarray<nb::ro, nb::device::cpu>& array) {
   for (const TypeRow& row : kTypeRows) {
     if (row.dlpack() != array.dtype()) continue;
-    const TypeRow bits = {"", Code::UInt, row.bits};
+    const TypeRow bits = {.code = Code::UInt, .bits = row.bits};
     return std::pair(row.name, Retyped<nb::ndarray<nb::numpy, nb::ro>>(array, bits.dlpack()));
   }
   throw InputError("this DLPack array has a type that is not supported");
@@ -84,8 +85,7 @@ void MakeArray(Array* self, const std::string& type, std::vector<int64_t> dims,
                const Bytes& bytes) {
   // An ndarray takes the GIL to let go of its owner, so any thread may drop this.
   const std::shared_ptr<const void> data(std::make_shared<Bytes>(bytes), bytes.data());
-  new (self) Array(Unwrap(Array::Borrow(static_cast<DType>(&RowNamed(type) - kTypeRows),
-                                        std::move(dims), data, bytes.size())));
+  new (self) Array(Unwrap(Array::Borrow(RowNamed(type).type, std::move(dims), data, bytes.size())));
 }
 
 }  // namespace

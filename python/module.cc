@@ -25,20 +25,14 @@ LoadSettings InJob(LoadSettings settings) {
 }
 
 void BindSettings(nb::module_& module) {
-  using CollectiveMatmul = CompileSettings::CollectiveMatmul;
-  nb::enum_<CollectiveMatmul>(module, "CollectiveMatmul")
-      .value("auto", CollectiveMatmul::kAuto)
-      .value("always", CollectiveMatmul::kAlways)
-      .value("never", CollectiveMatmul::kNever);
   nb::class_<CompileSettings>(module, "CompileSettings")
       .def(nb::init())
       .def_rw("target", &CompileSettings::target)
-      .def_rw("devices", &CompileSettings::devices)
-      .def_rw("collective_matmul", &CompileSettings::collective_matmul)
-      .def_rw("duplicate_windowed_loops", &CompileSettings::duplicate_windowed_loops)
-      .def_rw("allow_tf32", &CompileSettings::allow_tf32)
-      .def_rw("drop_debug_callbacks", &CompileSettings::drop_debug_callbacks)
-      .def_rw("memory_limit", &CompileSettings::memory_limit);
+      .def_static("names", &CompileSettings::Names)
+      .def("set", [](CompileSettings& self, const std::string& name, const std::string& value) {
+        const absl::Status status = self.Set(name, value);
+        if (!status.ok()) throw InputError(absl::StrCat(name, ": ", status.message()));
+      });
 
   nb::enum_<BackendChoice>(module, "Backend")
       .value("auto", BackendChoice::kAuto)

@@ -10,7 +10,7 @@
 
 #include "ir/builder.h"
 #include "ir/mesh/sharding.h"
-#include "spmd/traffic.h"
+#include "spmd/costs.h"
 
 namespace meshloom {
 

@@ -176,19 +176,20 @@ double KernelSeconds(const Target& target, double bytes_moved, double instructio
 
 double WaitSeconds(const Target& target) { return target.kernel_launch_seconds; }
 
-TransferCost CollectiveCost(const Target& target, Exchange exchange, const DeviceGroups& groups,
-                            int64_t bytes) {
+TransferCost CollectiveCost(const Target& target, CollectiveKind exchange,
+                            const DeviceGroups& groups, int64_t bytes) {
   const double size = std::max<int64_t>(groups.group_size(), 1), block = bytes / size;
   const double nodes = NodesSpanned(target, groups), per_node = size / nodes;
-  const double laps = exchange == Exchange::kAllReduce ? 2 : 1;
-  double seconds = exchange == Exchange::kAllToAll
+  const double laps = exchange == CollectiveKind::kAllReduce ? 2 : 1;
+  double seconds = exchange == CollectiveKind::kAllToAll
                        ? SendSeconds(target, per_node - 1, size - per_node, block)
                        : RingLapsSeconds(target, size, nodes, laps, block);
-  if (exchange == Exchange::kAllReduce && nodes == 1) {
+  if (exchange == CollectiveKind::kAllReduce && nodes == 1) {
     seconds = std::min(seconds, SwitchReductionSeconds(target, size, block));
   }
   return WithInterference(target, target.collective_launch_seconds + seconds,
-                          laps * (size - 1) * block, nodes == 1, /*takes_processors=*/true);
+                          SentBytes(exchange, groups.group_size(), bytes), nodes == 1,
+                          /*takes_processors=*/true);
 }
 
 TransferCost PermuteCost(const Target& target, int64_t device_count, const DevicePairs& pairs,

@@ -44,11 +44,9 @@ struct TransferCost {
   double interference_seconds = 0;
 };
 
-enum class Exchange : uint8_t { kAllGather, kReduceScatter, kAllReduce, kAllToAll };
-
-// `bytes` is the size of a device's larger side: the result of an all-gather, or else the operand.
-TransferCost CollectiveCost(const Target& target, Exchange exchange, const DeviceGroups& groups,
-                            int64_t bytes);
+// Of any kind but a permute. `bytes` is as for SentBytes.
+TransferCost CollectiveCost(const Target& target, CollectiveKind exchange,
+                            const DeviceGroups& groups, int64_t bytes);
 // `bytes` is all that a device sends in the call, and the job has `device_count` devices.
 TransferCost PermuteCost(const Target& target, int64_t device_count, const DevicePairs& pairs,
                          int64_t bytes);
@@ -60,9 +58,5 @@ double RingSeconds(const Target& target, int64_t ring_size, int64_t chunks, doub
 
 // What a collective adds to a program in which other work hides all but `exposed_share` of it.
 double AddedSeconds(const Target& target, const TransferCost& collective, double exposed_share);
-
-// The frontend attribute in which the driver gives a collective its exposed share, from 0 to 1, as
-// predicted for the program without any collective matmul. Absent, it is 1.
-inline constexpr char kExposedShareAttribute[] = "meshloom.exposed_share";
 
 }  // namespace meshloom

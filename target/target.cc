@@ -30,6 +30,28 @@ std::string BuiltinNames() {
 
 }  // namespace
 
+Capabilities Target::capabilities() const {
+  if (is_cuda()) {
+    return {.has_tf32 = true,
+            .has_half_units = true,
+            .one_batch_stride = true,
+            .wants_aligned_rows = true,
+            .most_integer_rows = 65536,  // cuBLASLt may refuse more.
+            .recompute_budget = 48,
+            .reduction_strip = 32,
+            .reduction_tasks = 2 * processors,
+            .divides_slowly = true,
+            .sorts_by_network = true};
+  }
+  return {.runs_kernels_as_epilogues = true,
+          .takes_any_fp8 = true,
+          .splits_long_contractions = true,
+          .recompute_budget = 20,  // Each op is a pass over a tile.
+          .reduction_strip = 512,
+          .reduction_tasks = 16,
+          .extrema_keep_nan = true};
+}
+
 absl::StatusOr<Target> LoadTarget(absl::string_view name_or_path) {
   for (const BuiltinTarget& builtin : kBuiltinTargets) {
     if (builtin.name == absl::AsciiStrToLower(name_or_path)) {

@@ -5,6 +5,7 @@
 
 #include "ir/status.h"
 #include "ir/values/element_type.h"
+#include "target/capabilities.h"
 
 namespace meshloom {
 
@@ -69,6 +70,7 @@ struct Target {
   CollectiveLibrary nccl;
 
   bool is_cuda() const { return kind == Kind::kCuda; }
+  Capabilities capabilities() const;
   // For matmuls, and for conversions.
   bool has_fp8_units() const { return compute_capability >= 89; }
 };

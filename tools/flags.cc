@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 
 #include "driver/near_miss.h"
+#include "driver/options.h"
 #include "driver/saved/build_identity.h"
 #include "driver/units.h"
 #include "ir/limits.h"
@@ -48,12 +49,8 @@ class FlagSet {
 
   void Integer(const std::string& name, auto& value, int64_t low, int64_t high,
                const std::string& help) {
-    Value(name, "N", help, [&value, low, high](const std::string& text) {
-      int64_t number = 0;
-      if (!absl::SimpleAtoi(text, &number) || number < low || number > high) {
-        return BadInput("'", text, "' is not a whole number from ", low, " to ", high);
-      }
-      value = number;
+    Value(name, "N", help, [&value, low, high](const std::string& text) -> absl::Status {
+      MESHLOOM_ASSIGN(value, ParseInteger(text, low, high));
       return absl::OkStatus();
     });
   }
@@ -73,50 +70,44 @@ class FlagSet {
   template <typename Enum>
   void Choice(const std::string& name, auto& value, Enum first,
               const std::vector<std::string>& words, const std::string& help) {
-    Value(name, absl::StrJoin(words, "|"), help, [&value, first, words](const std::string& text) {
-      const auto word = std::ranges::find(words, text);
-      if (word == words.end()) {
-        return BadInput("'", text, "'", Suggestion(text, words), " is not one of ",
-                        absl::StrJoin(words, ", "));
-      }
-      value = static_cast<Enum>(static_cast<int>(first) + (word - words.begin()));
-      return absl::OkStatus();
-    });
+    Value(name, absl::StrJoin(words, "|"), help,
+          [&value, first, words](const std::string& text) -> absl::Status {
+            MESHLOOM_ASSIGN(const int64_t position, ParseChoice(text, words));
+            value = static_cast<Enum>(static_cast<int>(first) + position);
+            return absl::OkStatus();
+          });
   }
 
-  void Value(const std::string& name, const std::string& kind, const std::string& help,
-             const Parse& parse) {
+  void Option(const OptionInfo& row, std::map<std::string, std::string>& given) {
+    const auto keep = [&given, name = row.name](const std::string& text) {
+      CompileOptions scratch;
+      return SetOption(scratch, name, given[name] = text);
+    };
+    const char* kind = row.kind == OptionInfo::kCount  ? "N"
+                       : row.kind == OptionInfo::kSize ? "SIZE"
+                                                       : row.choices;
+    CLI::Option& option = Value(FlagOf(row), kind, row.help, keep);
+    if (row.kind == OptionInfo::kSwitch) option.expected(0);
+  }
+
+ private:
+  CLI::Option& Value(const std::string& name, const std::string& kind, const std::string& help,
+                     const Parse& parse) {
     const auto apply = [name, parse](const CLI::results_t& texts) {
       const absl::Status status = parse(texts.back());
       if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
       return true;
     };
-    command_.add_option(name, apply, help)->type_name(kind)->take_last();
+    return *command_.add_option(name, apply, help)->type_name(kind)->take_last();
   }
 
- private:
   CLI::App& command_;
 };
 
 void AddCommonFlags(FlagSet set, Flags& flags) {
   set.Text("--target", "cpu|a100|h100|h200|b200|FILE", flags.target,
            "The hardware to compile for (default: this machine)");
-  set.Integer("--devices", flags.devices, 1, kMaxDevices,
-              "The number of devices (default: what the module implies)");
-  set.Choice("--collective-matmul", flags.collective_matmul, CollectiveMatmul::kAuto,
-             {"auto", "always", "never"},
-             "When to overlap a collective with its matmul (default: auto, where it pays)");
-  set.Switch("--duplicate-windowed-loops", flags.duplicate_windowed_loops,
-             "Give each dot that reads one all-gather a loop of its own");
-  set.Switch("--allow-tf32", flags.allow_tf32, "Let f32 matmuls on a GPU round inputs to TF32");
-  set.Switch("--drop-debug-callbacks", flags.drop_debug_callbacks,
-             "Drop every host callback that returns nothing and is no io_callback, whatever it "
-             "does: jax.debug.print, jax.debug.callback and the like");
-  set.Value("--memory-limit", "SIZE", "The most that a device may use, such as 80GB",
-            [&flags](const std::string& text) -> absl::Status {
-              MESHLOOM_ASSIGN(flags.memory_limit, ParseBytes(text));
-              return absl::OkStatus();
-            });
+  for (const OptionInfo& row : AllOptions()) set.Option(row, flags.options);
   set.Text("--dump-dir", "DIR", flags.dump_dir, "Write the graph after each pass here");
   set.Text("--cache-dir", "DIR", flags.cache_dir, "Keep compiled programs here, and reuse them");
 }

@@ -3,6 +3,7 @@
 // The command line, parsed. docs/cli.md describes it.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,12 +22,8 @@ struct Flags {
   std::string module;
 
   std::string target;
-  std::optional<int64_t> devices;
-  std::optional<CollectiveMatmul> collective_matmul;
-  bool duplicate_windowed_loops = false;
-  bool allow_tf32 = false;
-  bool drop_debug_callbacks = false;
-  std::optional<int64_t> memory_limit;
+  std::map<std::string, std::string> options;  // By keyword, for SetOption.
+  std::optional<int64_t> devices;              // To calibrate on.
   std::string dump_dir;
   std::string cache_dir;
 

@@ -13,6 +13,7 @@
 #include "driver/run/inputs.h"
 #include "driver/run/profile.h"
 #include "driver/stopwatch.h"
+#include "ir/analysis/donations.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/tensor_files/tensor_file.h"
 #include "tools/commands.h"

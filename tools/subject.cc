@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "driver/gpu_target.h"
+#include "driver/options.h"
 #include "driver/saved/program_cache.h"
 #include "runtime/cluster/cluster.h"
 #include "tools/console.h"
@@ -11,19 +12,6 @@
 #include "tools/progress.h"
 
 namespace meshloom {
-namespace {
-
-CompileOptions WithFlags(CompileOptions options, const Flags& flags) {
-  if (flags.devices) options.devices = flags.devices;
-  if (flags.collective_matmul) options.collective_matmul = *flags.collective_matmul;
-  if (flags.memory_limit) options.memory_limit = flags.memory_limit;
-  options.duplicate_windowed_loops |= flags.duplicate_windowed_loops;
-  options.allow_tf32 |= flags.allow_tf32;
-  options.drop_debug_callbacks |= flags.drop_debug_callbacks;
-  return options;
-}
-
-}  // namespace
 
 absl::StatusOr<Subject> Subject::Open(const Flags& flags) {
   MESHLOOM_TRY(CheckOutputs(flags));
@@ -48,7 +36,8 @@ absl::Status Subject::Configure() {
   if (hardware_.target.estimated && flags_.command != Command::kExplain) {
     PrintNotice(kEstimatedTarget);
   }
-  job_ = {std::move(saved_.job.source), hardware_.target, WithFlags(saved_.job.options, flags_)};
+  job_ = {saved_.job.module, hardware_.target, saved_.job.options};
+  for (const auto& [name, text] : flags_.options) MESHLOOM_TRY(SetOption(job_.options, name, text));
   if (!flags_.dump_dir.empty()) {
     MESHLOOM_ASSIGN(hooks_, DumpingTo(flags_.dump_dir));
   }

@@ -9,6 +9,7 @@
 
 #include "driver/run/array_names.h"
 #include "driver/units.h"
+#include "ir/analysis/donations.h"
 #include "ir/mesh/shards.h"
 #include "runtime/host/statistics.h"
 #include "spmd/axes.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <stdexcept>
 
 #include <cublasLt.h>
 
@@ -92,8 +93,10 @@ cudaDataType_t DataType(ElementType type) {
       return CUDA_R_16BF;
     case ElementType::kF64:
       return CUDA_R_64F;
-    default:
+    case ElementType::kF32:
       return CUDA_R_32F;
+    default:
+      throw std::logic_error(absl::StrCat("cuBLASLt has no ", Name(type)));
   }
 }
 

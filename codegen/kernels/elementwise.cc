@@ -12,7 +12,7 @@ namespace meshloom {
 namespace {
 
 using enum Opcode;
-using ElementType::kF16, ElementType::kF64, ElementType::kF8E4M3FN, ElementType::kF8E5M2;
+using ElementType::kF16, ElementType::kF64;
 using ElementType::kPred, ElementType::kS32, ElementType::kU32;
 
 bool IsNarrowInteger(ElementType type) { return IsInteger(type) && ByteWidth(type) < 4; }
@@ -90,16 +90,10 @@ ValueId Sign(ValueBuilder& v, ValueId x) {
   return v.Select(v.Compare(Comparison::kGt, x, zero), v.Float(type, 1), rest);
 }
 
-int ExponentBits(ElementType type) {
-  if (type == kF8E4M3FN) return 4;
-  if (type == kF8E5M2 || type == kF16) return 5;
-  return type == kF64 ? 11 : 8;
-}
-
 ValueId ReducePrecision(ValueBuilder& v, ValueId x, ElementType stored,
                         const ReducePrecisionAttrs& attrs) {
   const ElementType type = v.TypeOf(x);
-  const int64_t dropped = (type == kF64 ? 52 : 23) - attrs.mantissa_bits;
+  const int64_t dropped = FormatOf(type).mantissa_bits - attrs.mantissa_bits;
   ValueId result = x;
   if (dropped > 0) {
     // The stored bits are what rounds, so a subnormal of f16 is scaled to be one of f32.
@@ -113,7 +107,7 @@ ValueId ReducePrecision(ValueBuilder& v, ValueId x, ElementType stored,
     const ValueId kept = v.WithInteger(kAnd, v.Binary(kAdd, bits, half), -(int64_t{1} << dropped));
     result = scaled(v.Bitcast(kept, type), kBiasGap);
   }
-  if (attrs.exponent_bits < ExponentBits(stored)) {
+  if (attrs.exponent_bits < FormatOf(stored).exponent_bits) {
     const int bias = (1 << (attrs.exponent_bits - 1)) - 1;
     const ValueId size = v.Unary(kAbs, result);
     const auto scaled = [&](double factor) {

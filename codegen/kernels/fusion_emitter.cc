@@ -6,6 +6,7 @@
 #include "codegen/kernels/elementwise.h"
 #include "codegen/kernels/index.h"
 #include "codegen/kernels/movement.h"
+#include "ir/analysis/dataflow.h"
 #include "ir/analysis/projection.h"
 #include "ir/analysis/queries.h"
 #include "ir/ops/op_table.h"
@@ -289,10 +290,6 @@ KernelDraft Tidy(KernelDraft draft, const Space& space, bool is_epilogue) {
 }
 
 }  // namespace
-
-Instructions OutputsOf(const Computation& body) {
-  return body.root()->is(Opcode::kTuple) ? body.root()->operands() : Instructions{body.root()};
-}
 
 absl::StatusOr<KernelDraft> EmitFusion(const Computation& body,
                                        absl::Span<const KernelOperand> operands,

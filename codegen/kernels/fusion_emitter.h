@@ -15,9 +15,6 @@ namespace meshloom {
 // What a fusion's parameter stands for.
 using KernelOperand = std::variant<View, HostExpr>;
 
-// The arrays that the body's root holds.
-Instructions OutputsOf(const Computation& body);
-
 // The draft's views are the outputs, in order, and then the operands. The output of a
 // dynamic-update-slice must already hold the array to be updated. With a `plan`, for dense
 // results, the body's dot is the accumulator and the program is its epilogue.

@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "ir/ops/op_table.h"
+
 namespace meshloom {
 
 ValueId MovementEmitter::Emit(const Instruction& op, const Index& at) {
@@ -23,8 +25,13 @@ ValueId MovementEmitter::Emit(const Instruction& op, const Index& at) {
       return emit_(*op.operand(0), InGatherOperand(op, own));
     case Opcode::kDynamicSlice:
       return emit_(*op.operand(0), Offset(op, op.dims(), own));
-    default:
+    case Opcode::kBroadcast:
+    case Opcode::kReverse:
+    case Opcode::kSlice:
+    case Opcode::kTranspose:
       return emit_(*op.operand(0), InOperand(op, own));
+    default:
+      Unhandled(op.opcode());
   }
 }
 

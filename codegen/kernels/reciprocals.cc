@@ -45,9 +45,14 @@ enum class Division : uint8_t {
 };
 
 Division ChooseDivision(const ComputeOp& op, Roundings roundings, const ValueBuilder& values) {
-  constexpr Roundings kShortRanges = RoundingTo(ElementType::kF16) |
-                                     RoundingTo(ElementType::kF8E4M3FN) |
-                                     RoundingTo(ElementType::kF8E5M2);
+  constexpr Roundings kShortRanges = [] {
+    Roundings found = 0;
+    for (const TypeInfo& row : kTypes) {
+      const bool within_f16 = row.format.exponent_bits <= FormatOf(ElementType::kF16).exponent_bits;
+      if (IsFloat(row.type) && within_f16) found |= RoundingTo(row.type);
+    }
+    return found;
+  }();
   if ((roundings & ~kShortRanges) == 0) return Division::kCorrectedProduct;
   const auto holds_bf16 = [&](ValueId id) { return values.Holds(id, ElementType::kBF16); };
   return roundings == RoundingTo(ElementType::kBF16) && std::ranges::all_of(op.operands, holds_bf16)

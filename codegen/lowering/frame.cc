@@ -130,15 +130,6 @@ const View* Frame::OutputFor(const Instruction& value) const {
   return number < 0 ? nullptr : &*outputs_[number];
 }
 
-const Instruction* Frame::OccupantOf(const View& output) const {
-  const auto residents = residents_.find(output.buffer);
-  if (residents == residents_.end()) return nullptr;
-  const auto found = std::ranges::find_if(residents->second, [&](const Instruction* value) {
-    return SameElements(*views_[value->id()], output);
-  });
-  return found == residents->second.end() ? nullptr : *found;
-}
-
 void Frame::Finish() {
   std::vector<std::pair<View, View>> copies;
   std::vector<std::pair<HostExpr, View>> fills;

@@ -56,8 +56,6 @@ class Frame {
 
   // The output that `value` has to reach, if it is a result.
   const View* OutputFor(const Instruction& value) const;
-  // The value, if any, that holds the memory of an output on entry.
-  const Instruction* OccupantOf(const View& output) const;
   // Memory set aside for a dynamic-update-slice of an uninitialized array.
   std::optional<View>& Reservation(const Instruction& update) { return reserved_[&update]; }
 

@@ -1,5 +1,7 @@
 #include "codegen/lowering/host_values.h"
 
+#include "ir/ops/op_table.h"
+
 namespace meshloom {
 namespace {
 
@@ -65,8 +67,10 @@ HostExpr ExpressionOf(const Instruction& op, const std::vector<HostExpr>& known,
     case Opcode::kSelect:
       if (const std::optional<int64_t> fixed = x(0).AsConstant()) return x(*fixed != 0 ? 1 : 2);
       return x(2) + x(0) * Minus(x(1), x(2));
-    default:  // A convert, whose operand fits the new type.
+    case Opcode::kConvert:  // Its operand fits the new type.
       return x(0);
+    default:
+      Unhandled(op.opcode());
   }
 }
 

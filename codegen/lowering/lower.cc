@@ -6,8 +6,8 @@
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
 #include "ir/analysis/dataflow.h"
+#include "ir/analysis/donations.h"
 #include "ir/ops/op_table.h"
-#include "passes/order.h"
 #include "runtime/host/overlap.h"
 
 namespace meshloom {
@@ -65,14 +65,6 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
     case Opcode::kFusion:
       return op.as<FusionAttrs>().kind == FusionKind::kMatmul ? LowerMatmul(frame, op)
                                                               : LowerLoopFusion(frame, op);
-    case Opcode::kSort:
-      return LowerSort(frame, op);
-    case Opcode::kCumulative:
-      return LowerCumulative(frame, op);
-    case Opcode::kScatter:
-      return LowerScatter(frame, op);
-    case Opcode::kRaggedDot:
-      return LowerRaggedDot(frame, op);
     case Opcode::kCustomCall:
       return LowerCustomCall(frame, op);
     case Opcode::kWhile:
@@ -90,8 +82,7 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
       LowerBitcast(frame, op);
       break;
     default:
-      if (Has(op, kCollective)) return LowerCollective(frame, op);
-      return InternalError(Info(op.opcode()).name, " reached code generation outside a fusion");
+      return Has(op, kCollective) ? LowerCollective(frame, op) : LowerAlgorithm(frame, op);
   }
   return absl::OkStatus();
 }
@@ -103,35 +94,10 @@ bool NeedsNoStep(const Instruction& op, const Frame& frame) {
          op.is(Opcode::kUninitialized);
 }
 
-// Gives each donated argument a result of its size, if there is one.
-std::vector<Donation> MatchDonations(const Module& module, const Instructions& results) {
-  std::vector<Donation> requests = module.donations;
-  std::ranges::stable_partition(requests, [](const Donation& each) { return each.result >= 0; });
-  std::vector<Donation> matched;
-  std::vector<bool> taken(results.size());
-  std::vector<bool> given(module.entry()->parameters().size());
-  for (const Donation& request : requests) {
-    const Shape& shape = module.entry()->parameters()[request.argument]->shape;
-    const int64_t end = request.result >= 0 ? request.result + 1 : results.size();
-    for (int64_t result = std::max<int64_t>(request.result, 0); result < end; ++result) {
-      if (taken[result] || given[request.argument] || results[result]->shape != shape) continue;
-      taken[result] = given[request.argument] = true;
-      matched.push_back({request.argument, result});
-    }
-  }
-  return matched;
-}
-
 }  // namespace
 
 absl::Status LowerFrame(Frame& frame) {
-  std::vector<Overwrite> overwrites;
-  for (const Instruction* result : frame.results()) {
-    const View* output = frame.OutputFor(*result);
-    const Instruction* old = output != nullptr ? frame.OccupantOf(*output) : nullptr;
-    if (old != nullptr) overwrites.push_back({result, old});
-  }
-  for (const Instruction* op : ExecutionOrder(frame.post_order(), frame.host(), overwrites)) {
+  for (const Instruction* op : frame.post_order()) {
     frame.builder().set_origin(op->origin);
     // An operand that gets its memory only now defines its views along with it.
     if (frame.host().IsAddressable(*op) && !frame.IsDefined(*op)) frame.ViewOf(*op->operand(0));
@@ -151,7 +117,7 @@ absl::StatusOr<HostProgram> Lower(const Module& module, const PassContext& conte
   HostProgram program{.name = module.name,
                       .device_count = module.device_count(),
                       .signature = SignatureOf(module),
-                      .donations = MatchDonations(module, results)};
+                      .donations = DonatedBuffers(module)};
   ProgramBuilder builder(program);
 
   std::vector<View> arguments;

@@ -23,11 +23,13 @@ std::vector<View> DenseOperands(Frame& frame, const Instruction& op, size_t coun
 }
 
 void LaunchWithOutputs(Frame& frame, Kernel kernel, std::vector<View> views,
-                       const std::vector<View>& outputs) {
+                       const std::vector<View>& outputs, double flops = 0) {
   const size_t inputs = views.size();
   views.insert(views.end(), outputs.begin(), outputs.end());
-  frame.builder().Emit(frame.builder().AlgorithmLaunch(std::move(kernel), std::move(views), inputs,
-                                                       inputs + outputs.size()));
+  Launch launch = frame.builder().AlgorithmLaunch(std::move(kernel), std::move(views), inputs,
+                                                  inputs + outputs.size());
+  launch.flops = flops;
+  frame.builder().Emit(std::move(launch));
 }
 
 // How far along `dim` the results are read: all the way, unless only slices read them.
@@ -63,8 +65,6 @@ ElementType RaggedOperandType(ElementType lhs, ElementType rhs, ElementType resu
   const bool wide = ByteWidth(lhs) == 8 || ByteWidth(rhs) == 8 || ByteWidth(result) == 8;
   return wide ? ElementType::kF64 : ElementType::kF32;
 }
-
-}  // namespace
 
 absl::Status LowerSort(Frame& frame, const Instruction& sort) {
   const int64_t dim = sort.as<SortAttrs>().dimensions[0];
@@ -170,9 +170,26 @@ absl::Status LowerRaggedDot(Frame& frame, const Instruction& dot) {
   const View product = ComputeType(type) == ComputeType(dot.type())
                            ? outputs[0]
                            : builder.NewTemporary(dot.shape.WithType(ComputeType(type)), dot.name);
-  LaunchWithOutputs(frame, {.name = "ragged_dot", .body = kernel}, inputs, {product});
+  LaunchWithOutputs(frame, {.name = "ragged_dot", .body = kernel}, inputs, {product}, Flops(dot));
   builder.Copy(product, outputs[0]);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status LowerAlgorithm(Frame& frame, const Instruction& op) {
+  switch (op.opcode()) {
+    case Opcode::kSort:
+      return LowerSort(frame, op);
+    case Opcode::kCumulative:
+      return LowerCumulative(frame, op);
+    case Opcode::kScatter:
+      return LowerScatter(frame, op);
+    case Opcode::kRaggedDot:
+      return LowerRaggedDot(frame, op);
+    default:
+      return InternalError(Info(op.opcode()).name, " reached code generation outside a fusion");
+  }
 }
 
 }  // namespace meshloom

@@ -27,21 +27,6 @@ View RunAt(const View& view, DimSpan index) {
   return {view.buffer, view.type, view.offset + start * ByteWidth(view.type), {elements}, {1}};
 }
 
-Collective::Kind KindOf(Opcode opcode) {
-  switch (opcode) {
-    case Opcode::kAllGather:
-      return Collective::Kind::kAllGather;
-    case Opcode::kReduceScatter:
-      return Collective::Kind::kReduceScatter;
-    case Opcode::kAllReduce:
-      return Collective::Kind::kAllReduce;
-    case Opcode::kAllToAll:
-      return Collective::Kind::kAllToAll;
-    default:
-      return Collective::Kind::kPermute;
-  }
-}
-
 Collective::Combiner CombinerOf(const Instruction& collective) {
   const std::optional<Opcode> opcode =
       collective.called.empty() ? std::nullopt : CombinerOpcode(*collective.called[0]);
@@ -53,7 +38,7 @@ Collective::Combiner CombinerOf(const Instruction& collective) {
 }  // namespace
 
 absl::Status LowerCollective(Frame& frame, const Instruction& collective) {
-  Collective step{.kind = KindOf(collective.opcode()), .combiner = CombinerOf(collective)};
+  Collective step{.kind = KindOf(collective), .combiner = CombinerOf(collective)};
   DevicePairs pairs;
   std::optional<size_t> exchanged_dim;
   if (step.kind == Collective::Kind::kPermute) {

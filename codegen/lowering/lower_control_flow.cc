@@ -1,6 +1,7 @@
 #include "codegen/lowering/lower_ops.h"
 #include "codegen/lowering/placement.h"
 #include "ir/analysis/dataflow.h"
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 
 namespace meshloom {

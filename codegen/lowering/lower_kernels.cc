@@ -116,9 +116,9 @@ absl::Status LowerLoopFusion(Frame& frame, const Instruction& fusion) {
                                          : DraftKernel(frame, fusion, {}, nullptr));
   if (draft.program.stores.empty()) return absl::OkStatus();
   const Computation& body = *fusion.called[0];
-  if (frame.lowering().context.target.is_cuda()) ShareReciprocals(draft);
+  if (frame.lowering().context.target.capabilities().divides_slowly) ShareReciprocals(draft);
   Launch launch = frame.builder().TileLaunch(std::move(draft), KernelName(body));
-  launch.multiply_adds = MultiplyAdds(body);
+  launch.flops = 2.0 * MultiplyAdds(body);
   frame.builder().Emit(std::move(launch));
   return absl::OkStatus();
 }

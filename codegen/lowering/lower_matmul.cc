@@ -49,12 +49,12 @@ class MatmulLowering {
         builder_(frame.builder()),
         op_(op),
         dot_(&op),
-        cuda_(frame.lowering().context.target.is_cuda()) {}
+        library_(frame.lowering().context.target.capabilities()) {}
 
   absl::Status Run() {
     std::optional<LibraryEpilogue> epilogue = LibraryEpilogue{};
     if (op_.is(Opcode::kFusion)) epilogue = MatchFusion();
-    limits_ = LimitsFor(*dot_, op_.operands(), cuda_);
+    limits_ = LimitsFor(*dot_, op_.operands(), library_);
     limits_.has_tile_epilogue = !epilogue;
     lhs_ = Operand(0);
     rhs_ = Operand(1);
@@ -73,8 +73,9 @@ class MatmulLowering {
         *dot, [](const Instruction& addend) { return addend.is(Opcode::kParameter); });
     // The CPU's own epilogues are at least as fast, except that they cannot accumulate in passes.
     const bool plain = epilogue.bias == nullptr && ActivationOf(epilogue) == Activation::kNone;
-    return epilogue.result == body.root() && (cuda_ || plain) ? std::optional(epilogue)
-                                                              : std::nullopt;
+    return epilogue.result == body.root() && (!library_.runs_kernels_as_epilogues || plain)
+               ? std::optional(epilogue)
+               : std::nullopt;
   }
 
   // The view of an operand of the dot or of its epilogue.
@@ -170,11 +171,10 @@ class MatmulLowering {
     }
   }
 
-  // cuBLASLt may refuse an integer product of more rows than this.
   void EmitInBands(const MatrixProduct& whole) {
-    constexpr int64_t kMaxIntegerRows = 65536;
     const int64_t rows = whole.lhs.dims.end()[-2];
-    const int64_t band = cuda_ && whole.lhs.type == ElementType::kS8 ? kMaxIntegerRows : rows;
+    const int64_t band =
+        whole.lhs.type == ElementType::kS8 ? std::min(rows, library_.most_integer_rows) : rows;
     for (int64_t first = 0; first < rows; first += band) {
       MatrixProduct part = whole;
       const auto cut = [&](View& view) {
@@ -192,8 +192,9 @@ class MatmulLowering {
   // Products that it cannot batch, those with a bias, get a step each.
   void Emit(const MatrixProduct& whole) {
     const DimSpan batch = DimSpan(whole.lhs.dims).first(whole.lhs.dims.size() - 2);
-    const DimSpan outer = batch.first(cuda_ && !batch.empty() ? batch.size() - 1 : 0);
-    Matmul matmul{.allow_tf32 = cuda_ && whole.lhs.type == ElementType::kF32 &&
+    const DimSpan outer =
+        batch.first(library_.one_batch_stride && !batch.empty() ? batch.size() - 1 : 0);
+    Matmul matmul{.allow_tf32 = library_.has_tf32 && whole.lhs.type == ElementType::kF32 &&
                                 dot_->as<DotAttrs>().precision.AllowsTf32(
                                     frame_.lowering().context.options.allow_tf32)};
     Dims index(outer.size());
@@ -214,7 +215,7 @@ class MatmulLowering {
   ProgramBuilder& builder_;
   const Instruction& op_;
   const Instruction* dot_;
-  bool cuda_;
+  Capabilities library_;
   MatmulLimits limits_;
   View lhs_;
   View rhs_;

@@ -21,11 +21,8 @@ absl::Status LowerMatmul(Frame& frame, const Instruction& op);
 // lower_collective.cc
 absl::Status LowerCollective(Frame& frame, const Instruction& collective);
 
-// lower_algorithms.cc
-absl::Status LowerSort(Frame& frame, const Instruction& sort);
-absl::Status LowerCumulative(Frame& frame, const Instruction& cumulative);
-absl::Status LowerScatter(Frame& frame, const Instruction& scatter);
-absl::Status LowerRaggedDot(Frame& frame, const Instruction& dot);
+// lower_algorithms.cc: an op that has a kernel of its own. Any other is an error.
+absl::Status LowerAlgorithm(Frame& frame, const Instruction& op);
 
 // lower_custom_call.cc
 absl::Status LowerCustomCall(Frame& frame, const Instruction& op);

@@ -40,15 +40,6 @@ void ForEachMutableView(Step& step, absl::Span<const Kernel> kernels,
   ForEachView(step, kernels, [&](const View& view, Access) { visit(const_cast<View&>(view)); });
 }
 
-std::vector<Block*> BlocksOf(Step& step) {
-  if (auto* loop = std::get_if<Loop>(&step.action)) return {&loop->condition, &loop->body};
-  std::vector<Block*> blocks;
-  if (auto* branch = std::get_if<Branch>(&step.action)) {
-    for (Block& block : branch->branches) blocks.push_back(&block);
-  }
-  return blocks;
-}
-
 std::vector<ViewAccess> AccessesOf(const Step& step, const HostProgram& program) {
   std::vector<ViewAccess> accesses;
   if (!std::holds_alternative<Loop>(step.action) && !std::holds_alternative<Branch>(step.action)) {

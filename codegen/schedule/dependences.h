@@ -22,7 +22,4 @@ std::vector<std::vector<int>> Predecessors(const Block& block, const HostProgram
 void ForEachMutableView(Step& step, absl::Span<const Kernel> kernels,
                         absl::FunctionRef<void(View&)> visit);
 
-// The blocks directly inside a loop or branch.
-std::vector<Block*> BlocksOf(Step& step);
-
 }  // namespace meshloom

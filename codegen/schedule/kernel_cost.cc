@@ -128,8 +128,8 @@ KernelDemand DemandOf(const TileKernel& kernel, const Launch& launch, const Targ
 
 KernelDemand DemandOf(const SortKernel& kernel, const Launch& launch, const Target& target) {
   const double levels = std::bit_width<uint64_t>(kernel.lines.length);
-  // A GPU's bitonic network compares more often than a merge does.
-  const double comparisons = target.is_cuda() ? levels * (levels + 1) / 4 : levels;
+  const double comparisons =
+      target.capabilities().sorts_by_network ? levels * (levels + 1) / 4 : levels;
   return InPasses(launch, levels, kernel.less, comparisons, target);
 }
 

@@ -153,7 +153,8 @@ class StepMerger {
     }
     const MatrixProduct& x = first->products[0];
     const MatrixProduct& y = second->products[0];
-    if (target_.is_cuda()) return AreSiblings(x, y) && OneCallServesBoth(x, y);
+    if (target_.capabilities().one_batch_stride)
+      return AreSiblings(x, y) && OneCallServesBoth(x, y);
     return AreSiblings(x, y) || IsTransposedSibling(y, x) ||
            (first->products.size() == 1 && IsTransposedSibling(x, y));
   }
@@ -183,7 +184,7 @@ class StepMerger {
     }
     std::ranges::copy(added.parameters, std::back_inserter(kernel.parameters));
     kernel.scalar_count += added.scalar_count;
-    launch.multiply_adds += extra.multiply_adds;
+    launch.flops += extra.flops;
     std::ranges::move(extra.arguments, std::back_inserter(launch.arguments));
     std::ranges::move(extra.scalars, std::back_inserter(launch.scalars));
   }

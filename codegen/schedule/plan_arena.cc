@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "codegen/schedule/dependences.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 namespace {

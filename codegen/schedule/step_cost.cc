@@ -37,17 +37,11 @@ MatmulShape ShapeOf(const MatrixProduct& product, bool allow_tf32) {
                      (!product.out || HasAlignedRows(*product.out))};
 }
 
-Exchange ExchangeOf(Collective::Kind kind) {
-  if (kind == Collective::Kind::kAllGather) return Exchange::kAllGather;
-  if (kind == Collective::Kind::kReduceScatter) return Exchange::kReduceScatter;
-  return kind == Collective::Kind::kAllReduce ? Exchange::kAllReduce : Exchange::kAllToAll;
-}
-
 // A step or kernel without a price fails to compile.
 struct Pricer {
   TransferCost operator()(const Matmul& matmul) const {
-    // On a GPU, siblings have one geometry and run as a batch.
-    if (target.is_cuda()) {
+    // Siblings then have one geometry and run as a batch.
+    if (target.capabilities().one_batch_stride) {
       const MatrixProduct &first = matmul.products.front(), &last = matmul.products.back();
       MatmulShape shape = ShapeOf(first, matmul.allow_tf32);
       shape.shares_lhs &= first.lhs == last.lhs;
@@ -77,7 +71,7 @@ struct Pricer {
       bytes += std::max(transfer.send.byte_size(), transfer.receive.byte_size());
     }
     if (collective.kind != Collective::Kind::kPermute) {
-      return CollectiveCost(target, ExchangeOf(collective.kind), collective.groups, bytes);
+      return CollectiveCost(target, collective.kind, collective.groups, bytes);
     }
     if (collective.transfers.empty()) return {};
     return PermuteCost(target, program.device_count, collective.transfers.front().pairs, bytes);

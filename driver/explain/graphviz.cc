@@ -33,7 +33,7 @@ std::string NodeAttributes(const Instruction& op) {
   if (Has(op, kCollective) && op.origin != nullptr && !op.origin->axes.empty()) {
     lines.push_back("along " + op.origin->axes);
   }
-  const bool multiplies = op.is(Opcode::kDot) || op.is(Opcode::kRaggedDot);
+  const bool multiplies = Has(op, kContraction);
   const char* fill = sends ? "#fbd9b5" : multiplies ? "#c6dbf5" : "white";
   return absl::StrCat("[label=", Label(std::move(lines)), ", fillcolor=\"", fill, "\"",
                       op.is_root() ? ", peripheries=2" : "", "]");

@@ -15,19 +15,14 @@
 namespace meshloom {
 namespace {
 
-// In ElementType's order.
-constexpr absl::string_view kNumpyTypes[] = {
-    "np.bool_",        "np.int8",    "np.int16",     "np.int32",   "np.int64",
-    "np.uint8",        "np.uint16",  "np.uint32",    "np.uint64",  "jnp.float8_e4m3fn",
-    "jnp.float8_e5m2", "np.float16", "jnp.bfloat16", "np.float32", "np.float64"};
-
 std::string Cure(const Shape& given, const Shape& wanted) {
   if (given.dims() == wanted.dims()) {
     const bool numpy_default =
         given.type() == ElementType::kF64 || given.type() == ElementType::kS64;
+    const bool in_numpy = !IsNarrowFloat(wanted.type()) || wanted.type() == ElementType::kF16;
     return absl::StrCat(numpy_default ? "NumPy defaults to float64 and int64; " : "",
-                        "convert it with .astype(", kNumpyTypes[static_cast<int>(wanted.type())],
-                        ") before saving");
+                        "convert it with .astype(", in_numpy ? "np." : "jnp.",
+                        Info(wanted.type()).numpy_name, ") before saving");
   }
   if (std::ranges::is_permutation(given.dims(), wanted.dims())) return "is it transposed?";
   if (given.element_count() == wanted.element_count()) return "reshape it before saving";

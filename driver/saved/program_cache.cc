@@ -53,8 +53,8 @@ std::optional<Program> FindCached(const std::string& folder, const CompileJob& j
   if (!saved.ok() || !saved->program || JobKey(saved->job) != JobKey(job)) return std::nullopt;
   std::error_code ignored;
   std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now(), ignored);
-  if (saved->job.source.path == job.source.path) return std::move(saved->program);
-  absl::StatusOr<Program> renamed = Renamed(*saved->program, job.source.path);
+  if (saved->job.module.source().path == job.module.source().path) return std::move(saved->program);
+  absl::StatusOr<Program> renamed = Renamed(*saved->program, job.module.source().path);
   return renamed.ok() ? std::optional(*std::move(renamed)) : std::nullopt;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <concepts>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <type_traits>
@@ -11,9 +12,10 @@
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <boost/pfr/core.hpp>
 #include <google/protobuf/io/coded_stream.h>
 
-#include "driver/struct_fields.h"
+#include "ir/enums.h"
 #include "ir/limits.h"
 #include "ir/mesh/sharding.h"
 #include "ir/ops/op_table.h"
@@ -22,21 +24,6 @@ namespace meshloom {
 namespace {
 
 namespace pbio = google::protobuf::io;
-
-// The last value of each enum that a program holds.
-Opcode Last(Opcode /*tag*/) { return AllOps().back().opcode; }
-auto Last(ElementType /*tag*/) { return ElementType::kF64; }
-auto Last(Comparison /*tag*/) { return Comparison::kGe; }
-auto Last(Access /*tag*/) { return Access::kReadWrite; }
-auto Last(Activation /*tag*/) { return Activation::kGeluTanh; }
-auto Last(Stream /*tag*/) { return static_cast<Stream>(kStreamCount - 1); }
-auto Last(Buffer::Kind /*tag*/) { return Buffer::Kind::kTemporary; }
-auto Last(Collective::Kind /*tag*/) { return Collective::Kind::kPermute; }
-auto Last(Collective::Combiner /*tag*/) { return Collective::Combiner::kMaximum; }
-auto Last(HostExpr::Kind /*tag*/) { return HostExpr::Kind::kMaximum; }
-auto Last(NarrowOp::Mode /*tag*/) { return NarrowOp::Mode::kDecode; }
-auto Last(RaggedDotKernel::Mode /*tag*/) { return RaggedDotKernel::Mode::kContracting; }
-auto Last(Remark::Kind /*tag*/) { return Remark::Kind::kNote; }
 
 template <typename T>
 concept Struct = std::is_aggregate_v<T>;
@@ -93,7 +80,7 @@ class Writer {
     if (IsNew(value.get())) (*this)(*value);
   }
 
-  void operator()(const Struct auto& value) { ForEachField(value, *this); }
+  void operator()(const Struct auto& value) { boost::pfr::for_each_field(value, std::ref(*this)); }
 
   // The job holds it.
   void operator()(const SourceText& /*source*/) {}
@@ -158,7 +145,7 @@ class Reader {
   template <typename Enum>
     requires std::is_enum_v<Enum>
   void operator()(Enum& value) {
-    value = static_cast<Enum>(UpTo(static_cast<uint64_t>(Last(value))));
+    value = static_cast<Enum>(UpTo(EnumSize<Enum>() - 1));
   }
 
   void operator()(double& value) { value = std::bit_cast<double>(Read<int64_t>()); }
@@ -189,17 +176,18 @@ class Reader {
     Shared(value, [this] { return std::make_shared<const T>(Read<T>()); });
   }
 
-  void operator()(Struct auto& value) { ForEachField(value, *this); }
+  void operator()(Struct auto& value) { boost::pfr::for_each_field(value, std::ref(*this)); }
 
   void operator()(SourceText& source) {
-    if (Require(!std::exchange(has_source_, true))) source = program_.job.source;
+    if (Require(!std::exchange(has_source_, true))) source = program_.job.module.source();
   }
 
   void operator()(Shape& shape) {
     const auto type = Read<ElementType>();
     shape = Shape(type, Read<Dims>());
     const bool natural = std::ranges::all_of(shape.dims(), [](int64_t size) { return size >= 0; });
-    if (!Require(natural && CheckLimits(shape).ok())) shape = Shape::Scalar(type);
+    if (!Require(shape.is_array() && natural && CheckLimits(shape).ok()))
+      shape = Shape::Scalar(type);
   }
 
   void operator()(Literal& literal) {
@@ -296,7 +284,7 @@ std::string EncodeProgram(const Program& program) {
 absl::StatusOr<Program> Renamed(const Program& program, const std::string& path) {
   // Decoding points every origin at the new job's source.
   Program copy = {.job = program.job, .code = program.code};
-  copy.job.source.path = path;
+  copy.job.module = {path, program.job.module.source().text};
   MESHLOOM_TRY(DecodeProgram(EncodeProgram(program), copy));
   return copy;
 }

@@ -6,6 +6,7 @@
 #include <absl/strings/match.h>
 #include <zlib.h>
 
+#include "driver/options.h"
 #include "driver/saved/build_identity.h"
 #include "driver/saved/program_codec.h"
 #include "driver/saved/saved_program.pb.h"
@@ -36,40 +37,12 @@ absl::Status Damaged(absl::string_view why) {
                   "); make it again with `meshloom compile --output`");
 }
 
-// The bindings fail to compile when an option is added, until it is saved too.
-void WriteOptions(const CompileOptions& options, proto::SavedProgram::Options& message) {
-  const auto& [devices, collective_matmul, duplicate_windowed_loops, allow_tf32,
-               drop_debug_callbacks, memory_limit] = options;
-  if (devices) message.set_devices(*devices);
-  message.set_collective_matmul(
-      static_cast<proto::SavedProgram::Options::CollectiveMatmul>(collective_matmul));
-  message.set_duplicate_windowed_loops(duplicate_windowed_loops);
-  message.set_allow_tf32(allow_tf32);
-  message.set_drop_debug_callbacks(drop_debug_callbacks);
-  if (memory_limit) message.set_memory_limit(*memory_limit);
-}
-
-absl::StatusOr<CompileOptions> ReadOptions(const proto::SavedProgram::Options& message) {
-  if (!proto::SavedProgram::Options::CollectiveMatmul_IsValid(message.collective_matmul()) ||
-      (message.has_devices() && (message.devices() < 1 || message.devices() > kMaxDevices))) {
-    return Damaged("an option is out of range");
-  }
-  CompileOptions options = {
-      .collective_matmul = static_cast<CollectiveMatmul>(message.collective_matmul()),
-      .duplicate_windowed_loops = message.duplicate_windowed_loops(),
-      .allow_tf32 = message.allow_tf32(),
-      .drop_debug_callbacks = message.drop_debug_callbacks()};
-  if (message.has_devices()) options.devices = message.devices();
-  if (message.has_memory_limit()) options.memory_limit = message.memory_limit();
-  return options;
-}
-
 proto::SavedProgram MessageOf(const CompileJob& job) {
   proto::SavedProgram message;
   message.set_release(kRelease);
-  message.set_source_path(job.source.path);
-  message.set_source_text(job.source.text);
-  WriteOptions(job.options, *message.mutable_options());
+  message.set_source_path(job.module.source().path);
+  message.set_source_text(job.module.source().text);
+  message.set_options(SaveOptions(job.options));
   message.set_target(PrintTarget(job.target));
   message.mutable_compiled()->set_build(kBuildHash);
   return message;
@@ -144,8 +117,10 @@ absl::StatusOr<SavedProgram> ParseSavedProgram(absl::string_view bytes) {
     return Damaged("it does not parse");
   }
   SavedProgram saved = {.release = message.release().empty() ? "?" : message.release()};
-  saved.job.source = {message.source_path(), std::move(*message.mutable_source_text())};
-  MESHLOOM_ASSIGN(saved.job.options, ReadOptions(message.options()));
+  saved.job.module = {message.source_path(), std::move(*message.mutable_source_text())};
+  const absl::StatusOr<CompileOptions> options = LoadSavedOptions(message.options());
+  if (!options.ok()) return Damaged(options.status().message());
+  saved.job.options = *options;
   MESHLOOM_ASSIGN(saved.job.target, ParseTarget("its target", message.target()));
   if (message.compiled().build() == kBuildHash) {
     MESHLOOM_ASSIGN(saved.program, ReadCompiled(*message.mutable_compiled(), saved.job));
@@ -176,7 +151,7 @@ absl::StatusOr<SavedProgram> ReadModuleOrProgram(const std::string& path) {
     return BadInput(name, " is above the limit of ", kMaxTextBytes >> 20,
                     " MiB for a module; pass large constants as arguments");
   }
-  return SavedProgram{.job = {.source = {name, std::string(file.text())}}};
+  return SavedProgram{.job = {.module = {name, std::string(file.text())}}};
 }
 
 std::optional<Program> TakeIfCurrent(SavedProgram& saved, const CompileJob& job,

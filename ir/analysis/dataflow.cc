@@ -1,5 +1,7 @@
 #include "ir/analysis/dataflow.h"
 
+#include "ir/analysis/loops.h"
+
 namespace meshloom {
 
 Instructions InputsOf(const Instruction& op) {
@@ -41,14 +43,12 @@ const Instruction* UpdatedInput(const Instruction& op, int64_t result) {
   }
 }
 
-bool IsLoopFusion(const Instruction& op) {
-  return op.is(Opcode::kFusion) && op.as<FusionAttrs>().kind == FusionKind::kLoop;
+Instructions OutputsOf(const Computation& body) {
+  return body.root()->is(Opcode::kTuple) ? body.root()->operands() : Instructions{body.root()};
 }
 
-bool IsLoopInvariant(const Instruction& loop, int64_t index) {
-  const Instruction& next = *loop.called[1]->root()->operand(index);
-  return next.is(Opcode::kGetTupleElement) && next.operand(0)->is(Opcode::kParameter) &&
-         next.as<TupleIndexAttrs>().index == index;
+bool IsLoopFusion(const Instruction& op) {
+  return op.is(Opcode::kFusion) && op.as<FusionAttrs>().kind == FusionKind::kLoop;
 }
 
 }  // namespace meshloom

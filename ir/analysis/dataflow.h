@@ -1,6 +1,7 @@
 #pragma once
 
-// Instructions as lowering sees them: arrays in, arrays out, with tuples looked through.
+// Instructions as ordering and lowering see them: arrays in, arrays out, with tuples looked
+// through.
 
 #include <cstdint>
 #include <optional>
@@ -19,9 +20,9 @@ std::vector<const Instruction*> ResultValues(const Instruction& op);
 // The array that `op` turns into its result number `result` by updating it, if any.
 const Instruction* UpdatedInput(const Instruction& op, int64_t result);
 
-bool IsLoopFusion(const Instruction& op);
+// The elements of its root, or else the root.
+Instructions OutputsOf(const Computation& body);
 
-// Whether a loop hands this element of its state on unchanged.
-bool IsLoopInvariant(const Instruction& loop, int64_t index);
+bool IsLoopFusion(const Instruction& op);
 
 }  // namespace meshloom

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/strides.h"
 
 namespace meshloom {

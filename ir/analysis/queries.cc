@@ -9,89 +9,12 @@
 namespace meshloom {
 namespace {
 
-std::optional<int64_t> IntegerConstant(const Instruction& value) {
-  const std::optional<Literal> splat = SplatValue(value);
-  if (!splat || !IsInteger(value.type())) return std::nullopt;
-  const int64_t number = splat->GetInteger(0);
-  // Small enough that counting trips cannot overflow.
-  constexpr int64_t kLargest = int64_t{1} << 60;
-  if (number > kLargest || number < (IsSigned(value.type()) ? -kLargest : 0)) return std::nullopt;
-  return number;
-}
-
-// The element of its loop's state that `value` reads.
-std::optional<int64_t> StateIndex(const Instruction& value) {
-  if (!value.is(Opcode::kGetTupleElement) || !value.operand(0)->is(Opcode::kParameter)) {
-    return std::nullopt;
-  }
-  return value.as<TupleIndexAttrs>().index;
-}
-
-// A constant, written in place or passed around `loop` unchanged.
-std::optional<int64_t> InvariantInteger(const Instruction& loop, const Instruction& value) {
-  const std::optional<int64_t> index = StateIndex(value);
-  if (!index) return IntegerConstant(value);
-  if (StateIndex(*loop.called[1]->root()->operand(*index)) != index) return std::nullopt;
-  return IntegerConstant(*loop.operand(0)->operand(*index));
-}
-
-std::optional<int64_t> StepOf(const Instruction& loop, int64_t index) {
-  const Instruction& next = *loop.called[1]->root()->operand(index);
-  if (!next.is(Opcode::kAdd) && !next.is(Opcode::kSubtract)) return std::nullopt;
-  if (StateIndex(*next.operand(0)) == index) {
-    const std::optional<int64_t> step = InvariantInteger(loop, *next.operand(1));
-    return step && next.is(Opcode::kSubtract) ? -*step : step;
-  }
-  if (next.is(Opcode::kSubtract) || StateIndex(*next.operand(1)) != index) return std::nullopt;
-  return InvariantInteger(loop, *next.operand(0));
-}
-
-// The comparison that holds of (b, a), and of (-a, -b), when this one holds of (a, b).
-Comparison Mirrored(Comparison direction) {
-  using enum Comparison;
-  constexpr Comparison kMirrors[] = {kEq, kNe, kGt, kGe, kLt, kLe};
-  return kMirrors[static_cast<int>(direction)];
-}
-
-// How often `direction` holds between 0, step, 2 * step, ... and `limit`, if it ever stops.
-std::optional<int64_t> CountTrips(Comparison direction, int64_t step, int64_t limit) {
-  if (step == 0) return std::nullopt;
-  if (step < 0) return CountTrips(Mirrored(direction), -step, -limit);
-  if (direction == Comparison::kLt) return limit <= 0 ? 0 : CeilDiv(limit, step);
-  if (direction == Comparison::kLe) return limit < 0 ? 0 : limit / step + 1;
-  if (direction == Comparison::kNe && limit >= 0 && limit % step == 0) return limit / step;
-  return std::nullopt;
-}
-
-std::optional<CountedLoop> CountBy(const Instruction& loop, const Instruction& counter,
-                                   Comparison direction, const Instruction& bound) {
-  const std::optional<int64_t> index = StateIndex(counter);
-  if (!index) return std::nullopt;
-  const std::optional<int64_t> start = IntegerConstant(*loop.operand(0)->operand(*index));
-  const std::optional<int64_t> step = StepOf(loop, *index);
-  const std::optional<int64_t> limit = InvariantInteger(loop, bound);
-  if (!start || !step || !limit) return std::nullopt;
-  const std::optional<int64_t> trips = CountTrips(direction, *step, *limit - *start);
-  if (!trips) return std::nullopt;
-  const int64_t last = *start + *trips * *step;
-  const bool wraps = Literal::IntegerScalar(counter.type(), last).GetInteger(0) != last ||
-                     (last < 0 && IsUnsigned(counter.type()));
-  if (wraps) return std::nullopt;
-  return CountedLoop{.index = *index, .start = *start, .step = *step, .trips = *trips};
-}
-
 bool SameOperation(const Instruction& a, const Instruction& b) {
   return a.opcode() == b.opcode() && a.shape == b.shape && a.attrs == b.attrs &&
          a.operands().size() == b.operands().size() && a.shardings == b.shardings &&
          std::equal(
              a.called.begin(), a.called.end(), b.called.begin(), b.called.end(),
              [](const Computation* x, const Computation* y) { return SameComputation(*x, *y); });
-}
-
-bool RunsForEffect(const Computation& computation) {
-  const Instructions all = computation.PostOrder();
-  return std::any_of(all.begin(), all.end(),
-                     [](const Instruction* x) { return HasSideEffect(*x); });
 }
 
 // What the ids in a collective count: each is repeated for every value of the other coordinate.
@@ -194,12 +117,6 @@ Rounding RoundingIn(const Instruction& op, int callee) {
                                                                          : Rounding::kEveryOp;
 }
 
-const DotPrecision* PrecisionOf(const Instruction& op) {
-  if (op.is(Opcode::kDot)) return &op.as<DotAttrs>().precision;
-  if (op.is(Opcode::kRaggedDot)) return &op.as<RaggedDotAttrs>().dot.precision;
-  return op.is(Opcode::kConvolution) ? &op.as<ConvolutionAttrs>().precision : nullptr;
-}
-
 Instruction* OnlyUser(const Instruction& value) {
   const Instructions& users = value.users();
   if (users.empty() || value.is_root()) return nullptr;
@@ -226,19 +143,7 @@ bool SameComputation(const Computation& a, const Computation& b) {
     }
   }
   // The walk from the roots does not see effects.
-  return !RunsForEffect(a) && !RunsForEffect(b);
-}
-
-std::optional<CountedLoop> AsCountedLoop(const Instruction& loop) {
-  if (!loop.is(Opcode::kWhile)) return std::nullopt;
-  const Instruction& test = *loop.called[0]->root();
-  if (!test.is(Opcode::kCompare) || !loop.operand(0)->is(Opcode::kTuple) ||
-      !loop.called[1]->root()->is(Opcode::kTuple) || RunsForEffect(*loop.called[0])) {
-    return std::nullopt;
-  }
-  const Comparison direction = test.as<CompareAttrs>().direction;
-  if (auto counted = CountBy(loop, *test.operand(0), direction, *test.operand(1))) return counted;
-  return CountBy(loop, *test.operand(1), Mirrored(direction), *test.operand(0));
+  return !HasSideEffect(a) && !HasSideEffect(b);
 }
 
 DeviceGroups GroupsInDeviceIds(const Instruction& collective) {
@@ -281,15 +186,30 @@ DevicePairs PairsInDeviceIds(const Instruction& permute) {
   return pairs;
 }
 
-int64_t SentBytes(const Instruction& collective) {
-  const int64_t bytes = collective.shape.byte_size();
-  if (collective.is(Opcode::kCollectivePermute) || collective.is(Opcode::kCollectiveBroadcast)) {
-    return bytes;
+CollectiveKind KindOf(const Instruction& collective) {
+  switch (collective.opcode()) {
+    case Opcode::kAllGather:
+      return CollectiveKind::kAllGather;
+    case Opcode::kReduceScatter:
+      return CollectiveKind::kReduceScatter;
+    case Opcode::kAllReduce:
+      return CollectiveKind::kAllReduce;
+    case Opcode::kAllToAll:
+      return CollectiveKind::kAllToAll;
+    case Opcode::kCollectiveBroadcast:
+    case Opcode::kCollectivePermute:
+      return CollectiveKind::kPermute;
+    default:
+      Unhandled(collective.opcode());
   }
-  const int64_t n = GroupsInDeviceIds(collective).group_size();
-  if (collective.is(Opcode::kReduceScatter)) return bytes * (n - 1);
-  const int64_t moved = collective.is(Opcode::kAllReduce) ? 2 * bytes : bytes;
-  return moved - CeilDiv(moved, n);
+}
+
+int64_t SentBytes(const Instruction& collective) {
+  const CollectiveKind kind = KindOf(collective);
+  const int64_t n =
+      kind == CollectiveKind::kPermute ? 1 : GroupsInDeviceIds(collective).group_size();
+  const int64_t results = collective.shape.byte_size();
+  return SentBytes(kind, n, kind == CollectiveKind::kReduceScatter ? n * results : results);
 }
 
 }  // namespace meshloom

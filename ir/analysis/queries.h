@@ -34,30 +34,21 @@ Rounding RoundingIn(const Instruction& op, int callee);
 // Whether `op` computes a float that may need rounding, and does not just pick or convert one.
 bool IsFloatArithmetic(const Instruction& op);
 
-// Of a dot, ragged dot or convolution; null for any other op.
-const DotPrecision* PrecisionOf(const Instruction& op);
-
 // The one instruction that reads `value`, if there is only one and `value` is not the root.
 Instruction* OnlyUser(const Instruction& value);
 
 // Whether two computations have the same instructions, names aside.
 bool SameComputation(const Computation& a, const Computation& b);
 
-// A while whose state element `index` takes the values start, start + step, ... for `trips` trips.
-struct CountedLoop {
-  int64_t index = 0;
-  int64_t start = 0;
-  int64_t step = 1;
-  int64_t trips = 0;
-};
-std::optional<CountedLoop> AsCountedLoop(const Instruction& loop);
-
 // The groups of a collective, or the pairs of a permute, in device ids, however the text spelt
 // them. The module's replica_count and num_partitions must be settled.
 DeviceGroups GroupsInDeviceIds(const Instruction& collective);
 DevicePairs PairsInDeviceIds(const Instruction& permute);
 
-// Bytes that one device sends for a collective, by the ring formulas in docs/cli.md.
+// A collective-broadcast runs as a permute.
+CollectiveKind KindOf(const Instruction& collective);
+
+// Bytes that one device sends.
 int64_t SentBytes(const Instruction& collective);
 
 }  // namespace meshloom

@@ -99,26 +99,4 @@ Literal Concatenated(ArraySpan parts, int64_t dim) {
   return result;
 }
 
-WindowTaps::WindowTaps(const Window& window, DimSpan operand_sizes)
-    : window_(window), sizes_(operand_sizes.begin(), operand_sizes.end()) {}
-
-const std::vector<Tap>& WindowTaps::At(DimSpan position) {
-  taps_.assign(1, Tap{});
-  for (size_t d = 0; d < window_.size(); ++d) {
-    const WindowDim& dim = window_[d];
-    std::swap(taps_, outer_);
-    taps_.clear();
-    for (const Tap& outer : outer_) {
-      for (int64_t w = 0; w < dim.size; ++w) {
-        const int64_t dilated = position[d] * dim.stride + w * dim.window_dilation - dim.pad_low;
-        const int64_t i = dilated / dim.base_dilation;
-        if (dilated < 0 || dilated % dim.base_dilation != 0 || i >= sizes_[d]) continue;
-        taps_.push_back({outer.operand * sizes_[d] + i,
-                         outer.window * dim.size + (dim.reversed ? dim.size - 1 - w : w)});
-      }
-    }
-  }
-  return taps_;
-}
-
 }  // namespace meshloom::evaluator

@@ -45,25 +45,4 @@ Literal Transposed(const Literal& array, DimSpan permutation);
 Literal Sliced(const Literal& array, DimSpan starts, Dims sizes);
 Literal Concatenated(ArraySpan parts, int64_t dim);
 
-// An element of the operand that a window covers.
-struct Tap {
-  int64_t operand = 0;  // Flat offsets.
-  int64_t window = 0;
-};
-
-// Lists the taps of each window, leaving out padding and the holes of a dilation.
-class WindowTaps {
- public:
-  WindowTaps(const Window& window, DimSpan operand_sizes);
-
-  // For the window at `position`, in row-major order. Valid until the next call.
-  const std::vector<Tap>& At(DimSpan position);
-
- private:
-  Window window_;
-  Dims sizes_;
-  std::vector<Tap> taps_;
-  std::vector<Tap> outer_;
-};
-
 }  // namespace meshloom::evaluator

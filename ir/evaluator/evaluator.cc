@@ -5,6 +5,7 @@
 
 #include "ir/evaluator/interpreter.h"
 #include "ir/mesh/shards.h"
+#include "ir/ops/decompose.h"
 
 namespace meshloom {
 namespace {
@@ -63,6 +64,9 @@ absl::StatusOr<Arrays> Assemble(const PerDevice& values, absl::Span<const ArrayS
 absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
                                               absl::Span<const Literal> arguments,
                                               const std::optional<Jitter>& jitter) {
+  MESHLOOM_ASSIGN(const std::unique_ptr<Module> decomposed, FullyDecomposed(module));
+  if (decomposed != nullptr) return Evaluate(*decomposed, arguments, jitter);
+
   const Signature signature = SignatureOf(module);
   MESHLOOM_TRY(CheckArguments(signature, arguments));
 

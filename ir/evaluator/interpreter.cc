@@ -9,6 +9,7 @@
 #include <absl/container/node_hash_map.h>
 #include <unistd.h>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "ir/evaluator/ops.h"
 #include "ir/evaluator/routine.h"

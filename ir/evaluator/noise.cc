@@ -54,11 +54,7 @@ double StepsPerResult(const Instruction& op) {
     return 1.0 * op.operands().back()->shape.element_count() /
            std::max<int64_t>(input.element_count(), 1);
   }
-  double steps = 1;
-  if (op.is(Opcode::kReduceWindow)) {
-    for (const WindowDim& dim : op.as<WindowAttrs>().window) steps *= dim.size;
-  }
-  return steps;
+  return 1;
 }
 
 // Each device may round its part of a sum to the result's type.

@@ -45,14 +45,12 @@ absl::StatusOr<Literal> OneResult(const Instruction& op, ArraySpan in,
     case kBroadcast: return Broadcasted(in[0], op.dims(), op.as<DimensionsAttrs>().dimensions);
     case kConcatenate: return Concatenated(in, op.as<DimensionsAttrs>().dimensions[0]);
     case kConstant: return Constant(op);
-    case kConvolution: return Convolution(op, in[0], in[1], jitter);
     case kDot: return Dot(op, in[0], in[1], jitter);
     case kDynamicSlice: return DynamicSlice(op, in);
     case kDynamicUpdateSlice: return DynamicUpdateSlice(in);
     case kGather: return Gather(op, in[0], in[1]);
     case kIota: return Iota(op);
     case kPad: return Pad(in[0], in[1], op.as<PadAttrs>().padding);
-    case kRaggedDot: return RaggedDot(op, in, jitter);
     case kReshape: return in[0].WithShape(op.shape);
     case kReverse: return Reverse(op, in[0]);
     case kSlice: return Slice(op, in[0]);
@@ -82,12 +80,8 @@ absl::StatusOr<Arrays> EvaluateOp(const Instruction& op, Arrays operands,
   switch (op.opcode()) {
     case kCumulative: return Cumulative(op.as<CumulativeAttrs>(), operands, called[0]);
     case kReduce: return Reduce(op, operands, called[0]);
-    case kReduceWindow: return ReduceWindow(op, operands, called[0]);
-    case kRngBitGenerator: return RngBitGenerator(op, operands[0]);
     case kScatter: return Scatter(op, operands, called[0]);
-    case kSelectAndScatter: return Arrays{SelectAndScatter(op, operands, called[0], called[1])};
     case kSort: return Sort(op, operands, called[0]);
-    case kTopK: return TopK(op, operands[0]);
     default: break;
   }
   // clang-format on

@@ -30,22 +30,12 @@ Arrays Scatter(const Instruction& op, ArraySpan operands, ScalarFunction& combin
 // reductions.cc
 Arrays Cumulative(const CumulativeAttrs& attrs, ArraySpan operands, ScalarFunction& combiner);
 Arrays Reduce(const Instruction& op, ArraySpan operands, ScalarFunction& combiner);
-Arrays ReduceWindow(const Instruction& op, ArraySpan operands, ScalarFunction& combiner);
-Literal SelectAndScatter(const Instruction& op, ArraySpan operands, ScalarFunction& select,
-                         ScalarFunction& scatter);
 
-// contractions.cc
-Literal Convolution(const Instruction& op, const Literal& input, const Literal& kernel,
-                    const std::optional<Jitter>& jitter);
+// dot.cc
 Literal Dot(const Instruction& op, const Literal& lhs, const Literal& rhs,
             const std::optional<Jitter>& jitter);
-Literal RaggedDot(const Instruction& op, ArraySpan operands, const std::optional<Jitter>& jitter);
 
 // sorting.cc
 Arrays Sort(const Instruction& op, ArraySpan operands, ScalarFunction& comparator);
-Arrays TopK(const Instruction& op, const Literal& x);
-
-// rng.cc
-Arrays RngBitGenerator(const Instruction& op, const Literal& state);
 
 }  // namespace meshloom::evaluator

@@ -5,7 +5,10 @@
 #include <cmath>
 #include <compare>
 #include <cstdint>
+#include <type_traits>
 
+#include "ir/ops/math_functions.h"
+#include "ir/ops/op_table.h"
 #include "ir/values/narrow_float.h"
 
 namespace meshloom::evaluator {
@@ -17,47 +20,24 @@ using enum Opcode;
 // clang-format off
 double FloatArithmetic(Opcode opcode, double a, double b) {
   switch (opcode) {
-    case kAbs: return std::abs(a);
-    case kAcos: return std::acos(a);
-    case kAcosh: return std::acosh(a);
-    case kAsin: return std::asin(a);
-    case kAsinh: return std::asinh(a);
-    case kAtan: return std::atan(a);
-    case kAtanh: return std::atanh(a);
-    case kCbrt: return std::cbrt(a);
-    case kCeil: return std::ceil(a);
-    case kCos: return std::cos(a);
-    case kCosh: return std::cosh(a);
-    case kErf: return std::erf(a);
-    case kExp: return std::exp(a);
-    case kExp2: return std::exp2(a);
-    case kExpm1: return std::expm1(a);
-    case kFloor: return std::floor(a);
-    case kLog: return std::log(a);
-    case kLog1p: return std::log1p(a);
-    case kLog2: return std::log2(a);
+    case kCopy: return a;
     case kLogistic: return 1 / (1 + std::exp(-a));
     case kNegate: return -a;
-    case kRoundNearestAfz: return std::round(a);
-    case kRoundNearestEven: return std::nearbyint(a);
-    case kRsqrt: return 1 / std::sqrt(a);
     case kSign: return a == 0 || std::isnan(a) ? a : std::copysign(1.0, a);
-    case kSin: return std::sin(a);
-    case kSinh: return std::sinh(a);
-    case kSqrt: return std::sqrt(a);
-    case kTan: return std::tan(a);
-    case kTanh: return std::tanh(a);
     case kAdd: return a + b;
-    case kAtan2: return std::atan2(a, b);
     case kDivide: return a / b;
     case kMaximum: return std::isnan(a) || a > b || (a == b && std::signbit(b)) ? a : b;
     case kMinimum: return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b;
     case kMultiply: return a * b;
-    case kPower: return std::pow(a, b);
-    case kRemainder: return std::fmod(a, b);
     case kSubtract: return a - b;
-    default: return a;
+    default: break;
   }
+  const std::optional<double> result = WithMathFunction<double>(opcode, [&](auto function) {
+    if constexpr (std::is_invocable_v<decltype(function), double>) return function(a);
+    else return function(a, b);
+  });
+  if (!result) Unhandled(opcode);
+  return *result;
 }
 // clang-format on
 
@@ -118,7 +98,8 @@ Word IntegerArithmetic(Opcode opcode, ElementType type, Word a, Word b) {
     case kShiftRightLogical: return b < width ? BitsFromWord(type, a) >> b : 0;
     case kSubtract: return a - b;
     case kXor: return a ^ b;
-    default: return a;
+    case kCopy: return a;
+    default: Unhandled(opcode);
   }
 }
 

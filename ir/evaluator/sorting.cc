@@ -49,25 +49,4 @@ Arrays Sort(const Instruction& op, ArraySpan operands, ScalarFunction& comparato
   return results;
 }
 
-Arrays TopK(const Instruction& op, const Literal& x) {
-  const auto& attrs = op.as<TopKAttrs>();
-  const int64_t last = x.shape().rank() - 1;
-  const Words keys = ToWords(x);
-  const auto comes_first = [&](int64_t a, int64_t b) {
-    const auto order = Order(x.shape().type(), FloatOrder::kTotal, keys[a], keys[b]);
-    return attrs.largest ? std::is_gt(order) : std::is_lt(order);
-  };
-  const Dims offsets = OffsetsAlong(x.shape(), {last});
-  Words values;
-  Words indices;
-  for (int64_t start : OffsetsAlong(x.shape(), Sequence(0, last))) {
-    const Dims order = SortedRow(start, offsets, comes_first);
-    for (int64_t i = 0; i < attrs.k; ++i) {
-      values.push_back(keys[start + order[i]]);
-      indices.push_back(order[i]);
-    }
-  }
-  return {FromWords(op.shape.elements()[0], values), FromWords(op.shape.elements()[1], indices)};
-}
-
 }  // namespace meshloom::evaluator

@@ -54,4 +54,10 @@ bool DeviceGroups::operator==(const DeviceGroups& other) const {
   return table_ == other.table_ || groups() == other.groups();
 }
 
+int64_t SentBytes(CollectiveKind kind, int64_t group_size, int64_t bytes) {
+  if (kind == CollectiveKind::kPermute) return bytes;
+  const int64_t moved = kind == CollectiveKind::kAllReduce ? 2 * bytes : bytes;
+  return moved - CeilDiv(moved, group_size);
+}
+
 }  // namespace meshloom

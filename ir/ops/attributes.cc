@@ -48,40 +48,13 @@ const std::shared_ptr<const Attributes>& SharedNoAttrs() {
 
 Attrs::Attrs() : variant_(SharedNoAttrs()) {}
 
-template <typename T>
-  requires requires { &T::operator==; } && (!std::is_same_v<T, Attrs>)
-Attrs::Attrs(T value)
-    : variant_(std::make_shared<const Attributes>(std::in_place_type<T>, std::move(value))) {}
-
-template Attrs::Attrs(NoAttrs);
-template Attrs::Attrs(ParameterAttrs);
-template Attrs::Attrs(ConstantAttrs);
-template Attrs::Attrs(IotaAttrs);
-template Attrs::Attrs(DeviceValueAttrs);
-template Attrs::Attrs(CompareAttrs);
-template Attrs::Attrs(ReducePrecisionAttrs);
-template Attrs::Attrs(DimensionsAttrs);
-template Attrs::Attrs(SliceAttrs);
-template Attrs::Attrs(DynamicSliceAttrs);
-template Attrs::Attrs(PadAttrs);
-template Attrs::Attrs(WindowAttrs);
-template Attrs::Attrs(GatherAttrs);
-template Attrs::Attrs(ScatterAttrs);
-template Attrs::Attrs(DotAttrs);
-template Attrs::Attrs(RaggedDotAttrs);
-template Attrs::Attrs(ConvolutionAttrs);
-template Attrs::Attrs(CumulativeAttrs);
-template Attrs::Attrs(SortAttrs);
-template Attrs::Attrs(TopKAttrs);
-template Attrs::Attrs(RngAttrs);
-template Attrs::Attrs(CollectiveAttrs);
-template Attrs::Attrs(PermuteAttrs);
-template Attrs::Attrs(TupleIndexAttrs);
-template Attrs::Attrs(ScanAttrs);
-template Attrs::Attrs(WhileAttrs);
-template Attrs::Attrs(FusionAttrs);
-template Attrs::Attrs(CustomCallAttrs);
-template Attrs::Attrs(ManualAttrs);
+Attrs::Attrs(size_t index, void* value) {
+  boost::mp11::mp_with_index<std::variant_size_v<Attributes>>(index, [&](auto alternative) {
+    auto& attrs = *static_cast<std::variant_alternative_t<alternative, Attributes>*>(value);
+    variant_ =
+        std::make_shared<const Attributes>(std::in_place_index<alternative>, std::move(attrs));
+  });
+}
 
 size_t Attrs::Hash() const {
   Hasher hasher;
@@ -107,11 +80,6 @@ bool Attrs::operator==(const Attrs& other) const {
 Dims MemoryOrder(absl::Span<const Dims> layouts, size_t array, int64_t rank) {
   if (layouts.empty() || layouts[array].empty()) return Sequence(0, rank);
   return {layouts[array].rbegin(), layouts[array].rend()};
-}
-
-Dims RaggedDotAttrs::RowDims(int64_t lhs_rank) const {
-  const Dims bound = Concat(dot.lhs_batch, dot.lhs_contracting);
-  return contracts() ? bound : Concat(dot.lhs_batch, Complement(lhs_rank, bound));
 }
 
 }  // namespace meshloom

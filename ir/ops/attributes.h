@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include <boost/mp11/algorithm.hpp>
+
 #include "ir/mesh/device_groups.h"
 #include "ir/ops/dot_precision.h"
 #include "ir/values/dims.h"
@@ -427,25 +429,30 @@ using Attributes =
                  CumulativeAttrs, SortAttrs, TopKAttrs, RngAttrs, CollectiveAttrs, PermuteAttrs,
                  TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs>;
 
+template <typename T>
+constexpr size_t kAttributesIndex = boost::mp11::mp_find<Attributes, T>::value;
+
 // Immutable attributes behind a pointer. Instructions stay small, and the variant's special
 // members are compiled once, in attributes.cc, and not in every file that makes an instruction.
 class Attrs {
  public:
   Attrs();
   template <typename T>
-    requires requires { &T::operator==; } && (!std::is_same_v<T, Attrs>)
-  Attrs(T value);  // Implicit, for each alternative of `Attributes`.
+    requires(kAttributesIndex<T> < std::variant_size_v<Attributes>)
+  Attrs(T value) : Attrs(kAttributesIndex<T>, &value) {}  // Implicit.
 
   const Attributes& variant() const { return *variant_; }
   template <typename T>
   const T& as() const {
-    return *std::get_if<T>(variant_.get());
+    return std::get<T>(*variant_);
   }
 
   size_t Hash() const;
   bool operator==(const Attrs& other) const;
 
  private:
+  Attrs(size_t index, void* value);  // Moves from that alternative.
+
   std::shared_ptr<const Attributes> variant_;
 };
 

@@ -24,14 +24,6 @@ void ShareDim(ShardingRule& rule, int64_t dim, Factor::Kind kind, int64_t size) 
   }
 }
 
-// Parallel in all dimensions of the first operand but `skipped`.
-ShardingRule ParallelExcept(const Instruction& op, DimSpan skipped) {
-  ShardingRule rule = WholeFactors(op);
-  const Dims& sizes = op.operand(0)->dims();
-  for (int64_t dim : Complement(sizes.size(), skipped)) ShareDim(rule, dim, kParallel, sizes[dim]);
-  return rule;
-}
-
 // Scaling by anything else could turn partial sums into infinities of opposite signs.
 bool IsModestScale(const Instruction& value) {
   const std::optional<Literal> scale = SplatValue(value);
@@ -57,33 +49,6 @@ bool ShiftsDim(const Instruction& op, int64_t dim) {
   if (op.is(Opcode::kSlice)) return op.shape.dim(dim) != op.operand(0)->shape.dim(dim);
   if (op.is(Opcode::kPad)) return op.as<PadAttrs>().padding[dim] != Padding{};
   return Contains(op.as<DimensionsAttrs>().dimensions, dim);
-}
-
-// Pairs the batch and contracting dimensions, and gives the free ones to the result in order from
-// `first_result_dim`. Dimensions of the right operand in `rhs_skipped` are left alone.
-void AddDotFactors(ShardingRule& rule, const Instruction& op, const DotAttrs& dot,
-                   int64_t first_result_dim, DimSpan rhs_skipped) {
-  Dims& lhs = rule.operands[0];
-  Dims& rhs = rule.operands[1];
-  int64_t next = first_result_dim;
-  auto next_result_factor = [&] {
-    const int64_t dim = next++;
-    return rule.results[0][dim] = rule.Add(kParallel, op.shape.dim(dim));
-  };
-  for (size_t i = 0; i < dot.lhs_batch.size(); ++i) {
-    lhs[dot.lhs_batch[i]] = rhs[dot.rhs_batch[i]] = next_result_factor();
-  }
-  for (int64_t dim : Complement(lhs.size(), Concat(dot.lhs_batch, dot.lhs_contracting))) {
-    lhs[dim] = next_result_factor();
-  }
-  for (int64_t dim :
-       Complement(rhs.size(), Concat(dot.rhs_batch, dot.rhs_contracting, rhs_skipped))) {
-    rhs[dim] = next_result_factor();
-  }
-  for (size_t i = 0; i < dot.lhs_contracting.size(); ++i) {
-    const int64_t size = op.operand(0)->shape.dim(dot.lhs_contracting[i]);
-    lhs[dot.lhs_contracting[i]] = rhs[dot.rhs_contracting[i]] = rule.Add(kSummed, size);
-  }
 }
 
 // Position of `value` in `values`, which contains it.
@@ -124,6 +89,38 @@ ShardingRule IdentityFactors(DimSpan sizes, int64_t operand_count, int64_t resul
   rule.operands.assign(operand_count, Sequence(0, sizes.size()));
   rule.results.assign(result_count, Sequence(0, sizes.size()));
   return rule;
+}
+
+ShardingRule ParallelExcept(const Instruction& op, DimSpan skipped) {
+  ShardingRule rule = WholeFactors(op);
+  const Dims& sizes = op.operand(0)->dims();
+  for (int64_t dim : Complement(sizes.size(), skipped)) ShareDim(rule, dim, kParallel, sizes[dim]);
+  return rule;
+}
+
+void AddDotFactors(ShardingRule& rule, const Instruction& op, const DotAttrs& dot,
+                   int64_t first_result_dim, DimSpan rhs_skipped) {
+  Dims& lhs = rule.operands[0];
+  Dims& rhs = rule.operands[1];
+  int64_t next = first_result_dim;
+  auto next_result_factor = [&] {
+    const int64_t dim = next++;
+    return rule.results[0][dim] = rule.Add(kParallel, op.shape.dim(dim));
+  };
+  for (size_t i = 0; i < dot.lhs_batch.size(); ++i) {
+    lhs[dot.lhs_batch[i]] = rhs[dot.rhs_batch[i]] = next_result_factor();
+  }
+  for (int64_t dim : Complement(lhs.size(), Concat(dot.lhs_batch, dot.lhs_contracting))) {
+    lhs[dim] = next_result_factor();
+  }
+  for (int64_t dim :
+       Complement(rhs.size(), Concat(dot.rhs_batch, dot.rhs_contracting, rhs_skipped))) {
+    rhs[dim] = next_result_factor();
+  }
+  for (size_t i = 0; i < dot.lhs_contracting.size(); ++i) {
+    const int64_t size = op.operand(0)->shape.dim(dot.lhs_contracting[i]);
+    lhs[dot.lhs_contracting[i]] = rhs[dot.rhs_contracting[i]] = rule.Add(kSummed, size);
+  }
 }
 
 ShardingRule ElementwiseFactors(const Instruction& op) {
@@ -311,28 +308,6 @@ ShardingRule DotFactors(const Instruction& op) {
   return rule;
 }
 
-// A list of group sizes stays whole: each device works out its own from it. With several lists,
-// devices divide the lists among them, and neither the rows of one nor its groups.
-ShardingRule RaggedDotFactors(const Instruction& op) {
-  ShardingRule rule = WholeFactors(op);
-  const auto& ragged = op.as<RaggedDotAttrs>();
-  const Shape& sizes = op.operand(2)->shape;
-  const int64_t row_dim = ragged.lhs_ragged[0];
-  AddDotFactors(rule, op, ragged.dot, ragged.contracts() ? 1 : 0, ragged.rhs_group);
-  if (sizes.rank() > 1 || Contains(ragged.dot.lhs_batch, row_dim)) {
-    const Dims lists = Pick(rule.operands[0], ragged.RowDims(op.operand(0)->shape.rank()));
-    std::copy_n(lists.begin(), sizes.rank() - 1, rule.operands[2].begin());
-    const int64_t rows = rule.operands[0][row_dim];
-    for (Dims& array : rule.operands) std::ranges::replace(array, rows, kWhole);
-    std::ranges::replace(rule.results[0], rows, kWhole);
-  } else if (ragged.contracts()) {
-    rule.results[0][0] = rule.Add(kParallel, sizes.dim(0));
-  } else {
-    rule.operands[1][ragged.rhs_group[0]] = rule.Add(kSummed, sizes.dim(0));
-  }
-  return rule;
-}
-
 ShardingRule ReduceFactors(const Instruction& op) {
   ShardingRule rule = WholeFactors(op);
   const Dims& reduced = op.as<DimensionsAttrs>().dimensions;
@@ -359,15 +334,6 @@ ShardingRule CumulativeFactors(const Instruction& op) {
 
 ShardingRule SortFactors(const Instruction& op) {
   return ParallelExcept(op, op.as<SortAttrs>().dimensions);
-}
-
-ShardingRule TopKFactors(const Instruction& op) {
-  const Dims& sizes = op.operand(0)->dims();
-  const int64_t last = sizes.size() - 1;
-  ShardingRule rule = ParallelExcept(op, {last});
-  rule.operands[0][last] = rule.Add(kExchanged, sizes[last]);
-  rule.factors.back().must_divide = true;  // No filling sorts after every NaN.
-  return rule;
 }
 
 ShardingRule CollectiveFactors(const Instruction& op) {

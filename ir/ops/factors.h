@@ -55,6 +55,13 @@ ShardingRule WholeFactors(const Instruction& op);
 // Arrays of these sizes, passed through unchanged.
 ShardingRule IdentityFactors(DimSpan sizes, int64_t operand_count, int64_t result_count);
 
+// Parallel in all dimensions of the first operand but `skipped`.
+ShardingRule ParallelExcept(const Instruction& op, DimSpan skipped);
+// Pairs the batch and contracting dimensions, and gives the free ones to the result in order from
+// `first_result_dim`. Dimensions of the right operand in `rhs_skipped` are left alone.
+void AddDotFactors(ShardingRule& rule, const Instruction& op, const DotAttrs& dot,
+                   int64_t first_result_dim, DimSpan rhs_skipped);
+
 ShardingRule ElementwiseFactors(const Instruction& op);  // Also iota and bitcast-convert.
 ShardingRule BroadcastFactors(const Instruction& op);
 ShardingRule TransposeFactors(const Instruction& op);
@@ -66,11 +73,9 @@ ShardingRule DynamicUpdateSliceFactors(const Instruction& op);
 ShardingRule GatherFactors(const Instruction& op);
 ShardingRule ScatterFactors(const Instruction& op);
 ShardingRule DotFactors(const Instruction& op);
-ShardingRule RaggedDotFactors(const Instruction& op);
 ShardingRule ReduceFactors(const Instruction& op);
 ShardingRule CumulativeFactors(const Instruction& op);
 ShardingRule SortFactors(const Instruction& op);
-ShardingRule TopKFactors(const Instruction& op);
 ShardingRule CollectiveFactors(const Instruction& op);
 
 }  // namespace meshloom

@@ -1,102 +1,68 @@
 #include "ir/ops/op_table.h"
 
+#include <algorithm>
 #include <iterator>
+#include <stdexcept>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include "ir/enums.h"
 #include "ir/limits.h"
+#include "ir/ops/composite/composite_ops.h"
 #include "ir/ops/factors.h"
 #include "ir/ops/shape_rules/rules.h"
 
 namespace meshloom {
 namespace {
 
+using enum ModuleStage;
 using enum Opcode;
 namespace rules = shape_rules;
 
-constexpr uint32_t TypeRange(ElementType first, ElementType last) {
-  return (2U << static_cast<int>(last)) - (1U << static_cast<int>(first));
-}
-constexpr uint32_t kIntegers = TypeRange(ElementType::kS8, ElementType::kU64);
-constexpr uint32_t kFloats = TypeRange(ElementType::kF8E4M3FN, ElementType::kF64);
-constexpr uint32_t kNumbers = kIntegers | kFloats;
-constexpr uint32_t kBits = TypeRange(ElementType::kPred, ElementType::kU64);
-constexpr uint32_t kArrays = kBits | kFloats;
-constexpr uint32_t kAnything = ~0U;
+constexpr TypeSet kIntegers(IsInteger);
+constexpr TypeSet kFloats(IsFloat);
+constexpr TypeSet kNumbers([](ElementType type) { return IsInteger(type) || IsFloat(type); });
+constexpr TypeSet kBits([](ElementType type) { return IsArrayType(type) && !IsFloat(type); });
+constexpr TypeSet kArrays(IsArrayType);
+constexpr TypeSet kAnything([](ElementType /*type*/) { return true; });
 constexpr int kVariadic = OpInfo::kVariadic;
 
-// A row of the table. Each method sets one of the columns that most ops leave at its default.
-struct Op : OpInfo {
-  constexpr Op(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule)
-      : OpInfo{.opcode = opcode,
-               .name = name,
-               .arity = arity,
-               .types = kArrays,
-               .infer_shape = shape_rule} {}
-
-  constexpr Op& Is(uint32_t more) {
-    traits |= more;
-    return *this;
-  }
-  constexpr Op& Takes(int count) {
-    instructions = count;
-    return *this;
-  }
-  constexpr Op& On(uint32_t operand_types) {
-    types = operand_types;
-    return *this;
-  }
-  template <typename T>
-  constexpr Op& With() {
-    default_attrs = [] {
-      static const auto* const defaults = new Attrs(T());
-      return *defaults;
-    };
-    return *this;
-  }
-  constexpr Op& Splits(ShardingRule (*rule)(const Instruction&)) {
-    factors = rule;
-    return *this;
-  }
-  constexpr Op& Calls(const char* first, const char* second = nullptr) {
-    called = {first, second};
-    return *this;
-  }
-  constexpr Op& CallsList(const char* list) {
-    calls_list = true;
-    return Calls(list);
-  }
-};
-
-constexpr Op Elementwise(Opcode opcode, const char* name, int arity, uint32_t types,
-                         rules::Rule* shape_rule = rules::Elementwise) {
+Op Elementwise(Opcode opcode, const char* name, int arity, TypeSet types,
+               rules::Rule* shape_rule = rules::Elementwise) {
   return Op(opcode, name, arity, shape_rule).Is(kElementwise).On(types).Splits(ElementwiseFactors);
 }
 
-constexpr Op Transcendental(Opcode opcode, const char* name, int instructions) {
+Op Transcendental(Opcode opcode, const char* name, int instructions) {
   return Elementwise(opcode, name, 1, kFloats).Is(kExpensive).Takes(instructions);
 }
 
-constexpr Op Movement(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
+Op Movement(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
   return Op(opcode, name, arity, shape_rule).Is(kMovesData);
 }
 
-constexpr Op Collective(Opcode opcode, const char* name, rules::Rule* shape_rule) {
+Op Collective(Opcode opcode, const char* name, rules::Rule* shape_rule) {
   return Op(opcode, name, kVariadic, shape_rule)
       .Is(kCollective | kDeviceDependent)
       .With<CollectiveAttrs>()
       .Splits(CollectiveFactors);
 }
 
-constexpr Op Structural(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
+Op Structural(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
   return Op(opcode, name, arity, shape_rule).On(kAnything);
 }
 
-// In the order of Opcode.
+double DotFlops(const Instruction& op) {
+  const Dims terms = Pick(op.operand(0)->dims(), op.as<DotAttrs>().lhs_contracting);
+  return 2.0 * op.shape.element_count() * Product(terms);
+}
+
+bool CallHasEffect(const Instruction& call) { return call.as<CustomCallAttrs>().has_side_effect; }
+
 // clang-format off
-constexpr OpInfo kOps[] = {
+std::vector<OpInfo> PrimitiveOps() {
+  return {
     Op(kParameter, "parameter", 0, rules::Declared).With<ParameterAttrs>(),
     Op(kConstant, "constant", 0, rules::Constant).With<ConstantAttrs>(),
     Op(kIota, "iota", 0, rules::Iota).With<IotaAttrs>().Splits(ElementwiseFactors),
@@ -185,24 +151,16 @@ constexpr OpInfo kOps[] = {
         .Splits(TransposeFactors),
     Movement(kWindows, "windows", 2, rules::Windows).With<WindowAttrs>().Splits(WindowsFactors),
 
-    Op(kConvolution, "convolution", 2, rules::Convolution).With<ConvolutionAttrs>(),
     Op(kCumulative, "cumulative", kVariadic, rules::Cumulative)
         .With<CumulativeAttrs>().Calls("to_apply").Splits(CumulativeFactors),
-    Op(kDot, "dot", 2, rules::Dot).With<DotAttrs>().Splits(DotFactors),
-    Op(kRaggedDot, "ragged-dot", 3, rules::RaggedDot).With<RaggedDotAttrs>()
-        .Splits(RaggedDotFactors),
+    Op(kDot, "dot", 2, rules::Dot).With<DotAttrs>().Contracts<DotAttrs>(DotFlops)
+        .Splits(DotFactors),
     Op(kReduce, "reduce", kVariadic, rules::Reduce).With<DimensionsAttrs>().Calls("to_apply")
         .Splits(ReduceFactors),
-    Op(kReduceWindow, "reduce-window", kVariadic, rules::ReduceWindow)
-        .With<WindowAttrs>().Calls("to_apply"),
-    Op(kRngBitGenerator, "rng-bit-generator", 1, rules::RngBitGenerator).With<RngAttrs>(),
     Op(kScatter, "scatter", kVariadic, rules::Scatter).With<ScatterAttrs>().Calls("to_apply")
         .Splits(ScatterFactors),
-    Op(kSelectAndScatter, "select-and-scatter", 3, rules::SelectAndScatter)
-        .With<WindowAttrs>().Calls("select", "scatter"),
     Op(kSort, "sort", kVariadic, rules::Sort).With<SortAttrs>().Calls("to_apply")
         .Splits(SortFactors),
-    Op(kTopK, "topk", 1, rules::TopK).With<TopKAttrs>().Splits(TopKFactors),
 
     Collective(kAllGather, "all-gather", rules::AllGather),
     Collective(kAllReduce, "all-reduce", rules::AllReduce).Calls("to_apply"),
@@ -212,43 +170,49 @@ constexpr OpInfo kOps[] = {
     Collective(kReduceScatter, "reduce-scatter", rules::ReduceScatter).Calls("to_apply"),
 
     Structural(kAfterAll, "after-all", kVariadic, rules::AfterAll),
-    Structural(kCall, "call", kVariadic, rules::Call).Is(kControlFlow).Calls("to_apply"),
+    Structural(kCall, "call", kVariadic, rules::Call).Is(kControlFlow).Calls("to_apply")
+        .GoneBy(kImported),
     Structural(kConditional, "conditional", kVariadic, rules::Conditional)
         .Is(kControlFlow).CallsList("branch_computations"),
     Structural(kCustomCall, "custom-call", kVariadic, rules::CustomCall)
-        .With<CustomCallAttrs>().CallsList("called_computations"),
+        .With<CustomCallAttrs>().CallsList("called_computations").HasEffectIf(CallHasEffect),
     Structural(kFusion, "fusion", kVariadic, rules::Call).With<FusionAttrs>().Calls("calls"),
     Structural(kGetTupleElement, "get-tuple-element", 1, rules::GetTupleElement)
         .With<TupleIndexAttrs>(),
     Op(kMap, "map", kVariadic, rules::Map).Is(kControlFlow).With<DimensionsAttrs>()
-        .Calls("to_apply"),
-    Structural(kOptimizationBarrier, "opt-barrier", 1, rules::Elementwise),
-    Op(kScan, "scan", kVariadic, rules::Scan).Is(kControlFlow).With<ScanAttrs>().Calls("to_apply"),
+        .Calls("to_apply").GoneBy(kImported),
+    Structural(kOptimizationBarrier, "opt-barrier", 1, rules::Elementwise).GoneBy(kFused),
+    Op(kScan, "scan", kVariadic, rules::Scan).Is(kControlFlow).With<ScanAttrs>().Calls("to_apply")
+        .GoneBy(kImported),
     Structural(kTuple, "tuple", kVariadic, rules::Tuple),
     Structural(kWhile, "while", 1, rules::While)
         .Is(kControlFlow).With<WhileAttrs>().Calls("condition", "body"),
 
     Op(kShardingConstraint, "sharding-constraint", 1, rules::Elementwise)
-        .Splits(ElementwiseFactors),
-    Op(kToLocal, "to-local", 1, rules::ManualEdge).Is(kDeviceDependent).With<ManualAttrs>(),
-    Op(kToGlobal, "to-global", 1, rules::ManualEdge).Is(kDeviceDependent).With<ManualAttrs>(),
-};
+        .Splits(ElementwiseFactors).GoneBy(kPartitioned),
+    Op(kToLocal, "to-local", 1, rules::ManualEdge).Is(kDeviceDependent).With<ManualAttrs>()
+        .GoneBy(kPartitioned),
+    Op(kToGlobal, "to-global", 1, rules::ManualEdge).Is(kDeviceDependent).With<ManualAttrs>()
+        .GoneBy(kPartitioned),
+  };
+}
 // clang-format on
 
-constexpr bool HasEveryOpcodeInOrder() {
-  for (size_t i = 0; i < std::size(kOps); ++i) {
-    if (kOps[i].opcode != static_cast<Opcode>(i)) return false;
-  }
-  return std::size(kOps) == static_cast<size_t>(kToGlobal) + 1;
+using Table = std::array<OpInfo, EnumSize<Opcode>()>;
+
+Table MakeTable() {
+  Table table = {};
+  for (const OpInfo& row : PrimitiveOps()) table[static_cast<int>(row.opcode)] = row;
+  for (const auto define : kCompositeOps) table[static_cast<int>(define().opcode)] = define();
+  return table;
 }
-static_assert(HasEveryOpcodeInOrder());
 
 absl::StatusOr<Shape> CheckAndInfer(const OpInfo& info, const ShapeQuery& query) {
   if (info.arity != kVariadic) {
     MESHLOOM_TRY(rules::ExpectCount("operands", query.operands.size(), info.arity));
   }
   for (const Instruction* operand : query.operands) {
-    if ((info.types >> static_cast<int>(operand->type()) & 1) != 0) continue;
+    if (info.types.contains(operand->type())) continue;
     return BadInput("an operand cannot be ", operand->shape.ToString());
   }
   const Attrs defaults = info.default_attrs == nullptr ? Attrs() : info.default_attrs();
@@ -265,24 +229,40 @@ absl::StatusOr<Shape> CheckAndInfer(const OpInfo& info, const ShapeQuery& query)
 }
 
 bool IsEffect(const Instruction& instruction) {
-  return instruction.is(kCustomCall) && instruction.as<CustomCallAttrs>().has_side_effect;
+  const auto has_effect = Info(instruction.opcode()).has_effect;
+  return has_effect != nullptr && has_effect(instruction);
 }
 
 }  // namespace
 
-absl::Span<const OpInfo> AllOps() { return kOps; }
+absl::Span<const OpInfo> AllOps() {
+  static const Table table = MakeTable();
+  return table;
+}
 
-const OpInfo& Info(Opcode opcode) { return kOps[static_cast<int>(opcode)]; }
+const OpInfo& Info(Opcode opcode) { return AllOps()[static_cast<int>(opcode)]; }
 
 std::optional<Opcode> OpcodeNamed(absl::string_view name) {
   static const auto* const by_name = [] {
     auto* map = new absl::flat_hash_map<absl::string_view, Opcode>();
-    for (const OpInfo& info : kOps) map->emplace(info.name, info.opcode);
+    for (const OpInfo& info : AllOps()) map->emplace(info.name, info.opcode);
     return map;
   }();
   const auto found = by_name->find(name);
   if (found == by_name->end()) return std::nullopt;
   return found->second;
+}
+
+void Unhandled(Opcode opcode) {
+  throw std::logic_error(absl::StrCat(Info(opcode).name, " reached code that has no case for it"));
+}
+
+double Flops(const Instruction& op) {
+  return Has(op, kContraction) ? Info(op.opcode()).flops(op) : 0;
+}
+
+const DotPrecision* PrecisionOf(const Instruction& op) {
+  return Has(op, kContraction) ? &Info(op.opcode()).precision(op) : nullptr;
 }
 
 absl::StatusOr<Shape> InferShape(const ShapeQuery& query) {
@@ -308,6 +288,12 @@ bool HasSideEffect(const Instruction& instruction) {
     }
   }
   return false;
+}
+
+bool HasSideEffect(const Computation& computation) {
+  const Instructions all = computation.PostOrder();
+  return std::any_of(all.begin(), all.end(),
+                     [](const Instruction* x) { return HasSideEffect(*x); });
 }
 
 }  // namespace meshloom

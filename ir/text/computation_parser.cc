@@ -11,6 +11,7 @@
 #include "ir/ops/op_table.h"
 #include "ir/text/custom_call_text.h"
 #include "ir/text/fields.h"
+#include "ir/text/hints.h"
 #include "ir/text/values.h"
 #include "ir/text/xla_ops.h"
 
@@ -73,6 +74,7 @@ struct Statement {
   std::vector<Computation*> called;
   std::optional<size_t> sharding_offset;
   FrontendAttributes frontend_attributes;
+  Hints hints;
   MemoryContract memory_contract;  // Of a custom call.
 };
 
@@ -295,7 +297,10 @@ class ComputationParser {
       statement.sharding_offset = in_.offset();
       in_.RawValue();
     } else if (key == "frontend_attributes") {
+      const size_t start = in_.offset();
       statement.frontend_attributes = ReadFrontendAttributes(in_);
+      const absl::Status status = TakeHints(statement.frontend_attributes, statement.hints);
+      if (!status.ok()) in_.Fail(start, status);
     } else if (key == "control-predecessors") {
       in_.List("{}", [&] {
         ReadReference();
@@ -395,16 +400,14 @@ class ComputationParser {
   void Annotate(Statement& statement, Instruction& instruction) {
     instruction.name = statement.origin->instruction;
     instruction.frontend_attributes = std::move(statement.frontend_attributes);
+    instruction.hints = statement.hints;
     if (!statement.sharding_offset) return;
     const size_t end = in_.offset();
     in_.Rewind(*statement.sharding_offset);
     WrittenShardings shardings = scope_.placement.ReadShardings(instruction.shape);
     in_.Rewind(end);
     instruction.shardings = std::move(shardings.leaves);
-    if (shardings.group) {
-      instruction.frontend_attributes.emplace_back("xla.sdy.sharding_group_id",
-                                                   absl::StrCat(*shardings.group));
-    }
+    if (shardings.group) instruction.hints.sharding_group = shardings.group;
   }
 
   ModuleScope& scope_;

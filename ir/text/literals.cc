@@ -16,14 +16,12 @@ namespace {
 uint64_t SignBit(ElementType type) { return uint64_t{1} << (8 * ByteWidth(type) - 1); }
 
 uint64_t MantissaMask(ElementType type) {
-  constexpr int kBits[] = {3, 2, 10, 7, 23, 52};  // From f8e4m3fn to f64.
-  return (uint64_t{1} << kBits[static_cast<int>(type) - static_cast<int>(ElementType::kF8E4M3FN)]) -
-         1;
+  return (uint64_t{1} << FormatOf(type).mantissa_bits) - 1;
 }
 
-// The payload that plain `nan` stands for. f8e4m3fn has no other.
+// The payload that plain `nan` stands for. A type without infinities has no other.
 uint64_t QuietPayload(ElementType type) {
-  return type == ElementType::kF8E4M3FN ? MantissaMask(type) : MantissaMask(type) / 2 + 1;
+  return FormatOf(type).has_infinity ? MantissaMask(type) / 2 + 1 : MantissaMask(type);
 }
 
 std::optional<uint64_t> ReadNan(Reader& in, ElementType type, bool negative) {

@@ -8,6 +8,7 @@
 #include "ir/ops/op_table.h"
 #include "ir/text/fields.h"
 #include "ir/text/header.h"
+#include "ir/text/hints.h"
 #include "ir/text/metadata.h"
 #include "ir/text/values.h"
 
@@ -89,7 +90,8 @@ class Printer {
     text::AppendFields(instruction.attrs.variant(), out_);
     AppendCallees(instruction);
     AppendShardings(instruction);
-    text::AppendFrontendAttributes(instruction.frontend_attributes, out_);
+    text::AppendFrontendAttributes(
+        text::WithHints(instruction.frontend_attributes, instruction.hints), out_);
     if (options_.metadata && instruction.origin != nullptr) {
       text::AppendMetadata(*instruction.origin, out_);
     }

@@ -6,6 +6,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <iconv.h>
 
 #include "ir/status.h"
 
@@ -15,31 +16,20 @@ namespace {
 constexpr absl::string_view kUtf8Mark = "\xEF\xBB\xBF";
 constexpr absl::string_view kExportCall = "jax.jit(f).lower(*args).as_text(\"hlo\")";
 
-void AppendUtf8(uint32_t code, std::string& out) {
-  constexpr uint8_t kLeads[] = {0x00, 0xC0, 0xE0, 0xF0};
-  const int trailing = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  out += static_cast<char>(kLeads[trailing] | code >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+// Damaged text comes back as it is, and is then refused as binary.
+std::string ToUtf8(std::string bytes, const char* encoding) {
+  std::string text(2 * bytes.size(), '\0');
+  char *in = bytes.data(), *out = text.data();
+  size_t in_left = bytes.size(), out_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  text.resize(out - text.data());
+  return in_left == 0 ? text : bytes;
 }
 
-// `high` is the place of the more significant byte in each pair.
-std::string FromUtf16(absl::string_view bytes, int high) {
-  const auto unit = [&](size_t i) -> uint32_t {
-    return static_cast<uint8_t>(bytes[i + high]) << 8 | static_cast<uint8_t>(bytes[i + 1 - high]);
-  };
-  std::string out;
-  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    uint32_t code = unit(i);
-    if ((code & 0xFC00) == 0xD800 && i + 3 < bytes.size() && (unit(i + 2) & 0xFC00) == 0xDC00) {
-      i += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(i) & 0x3FF));
-    }
-    AppendUtf8(code, out);
-  }
-  return out;
-}
-
-// By its byte-order mark, or else by the zero bytes of its first characters.
+// By its byte-order mark, or else by the zero bytes of its first characters. `high` is the place of
+// the more significant byte in each pair.
 bool IsUtf16(absl::string_view bytes, int high) {
   if (bytes.size() < 2) return false;
   if (bytes[high] == '\xFE' && bytes[1 - high] == '\xFF') return true;
@@ -88,7 +78,7 @@ std::string Recognize(absl::string_view head) {
 std::string Decode(std::string bytes) {
   for (int high : {1, 0}) {
     if (!IsUtf16(bytes, high)) continue;
-    bytes = FromUtf16(bytes, high);
+    bytes = ToUtf8(std::move(bytes), high == 0 ? "UTF-16BE" : "UTF-16LE");
     break;
   }
   if (absl::StartsWith(bytes, kUtf8Mark)) bytes.erase(0, kUtf8Mark.size());

@@ -7,6 +7,7 @@
 #include <new>
 #include <utility>
 
+#include "ir/values/narrow_float.h"
 #include "ir/values/word.h"
 
 namespace meshloom {
@@ -20,9 +21,11 @@ std::shared_ptr<std::byte> AllocateZeros(int64_t bytes) {
 }
 
 Literal Extreme(ElementType type, double sign) {
-  constexpr double kLargestF8E4M3FN = 448;
   if (type == ElementType::kPred) return Literal::IntegerScalar(type, sign > 0 ? 1 : 0);
-  if (type == ElementType::kF8E4M3FN) return Literal::Scalar(type, sign * kLargestF8E4M3FN);
+  if (!FormatOf(type).has_infinity) {
+    const uint16_t nan = EncodeNarrowFloat(type, std::numeric_limits<double>::infinity());
+    return Literal::Scalar(type, sign * DecodeNarrowFloat(type, nan - 1));
+  }
   return Literal::Scalar(type, sign * std::numeric_limits<double>::infinity());
 }
 

@@ -13,10 +13,10 @@ constexpr FloatFormat kDouble = FormatOf(ElementType::kF64);
 
 constexpr uint64_t LowBits(int count) { return (uint64_t{1} << count) - 1; }
 
-// The magnitude after the largest finite one: infinity, or the only NaN of f8e4m3fn.
+// The magnitude after the largest finite one: infinity, or else the only NaN.
 constexpr uint32_t FirstSpecial(ElementType type) {
   const FloatFormat format = FormatOf(type);
-  if (type == ElementType::kF8E4M3FN) return 0x7F;
+  if (!format.has_infinity) return LowBits(format.exponent_bits + format.mantissa_bits);
   return LowBits(format.exponent_bits) << format.mantissa_bits;
 }
 

@@ -21,7 +21,7 @@ class Shape {
   ElementType type() const { return type_; }
   bool is_tuple() const { return type_ == ElementType::kTuple; }
   bool is_token() const { return type_ == ElementType::kToken; }
-  bool is_array() const { return type_ < ElementType::kToken; }
+  bool is_array() const { return IsArrayType(type_); }
 
   const Dims& dims() const { return dims_; }
   int64_t dim(int64_t i) const { return dims_[i]; }

@@ -23,7 +23,8 @@ absl::StatusOr<bool> FuseComputation(Computation& computation, const HostScalars
   const Instructions order = computation.PostOrder();
   const std::vector<Role> roles = AssignRoles(order, host, target);
   std::vector<std::pair<Instruction*, Instruction*>> replacements;
-  for (const FusionGroup& group : FormGroups(order, roles, /*attach_to_dots=*/!target.is_cuda())) {
+  for (const FusionGroup& group : FormGroups(
+           order, roles, /*attach_to_dots=*/target.capabilities().runs_kernels_as_epilogues)) {
     if (group.outputs.empty()) continue;
     Builder b(Principal(group));
     Instruction* fusion =

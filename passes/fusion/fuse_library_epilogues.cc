@@ -23,7 +23,8 @@ bool FuseEpilogue(Builder& b, Instruction& dot, const Target& target) {
   const LibraryEpilogue epilogue = MatchLibraryEpilogue(
       dot, [&](const Instruction& addend) { return IsGoodAddend(addend, dot); });
   if (epilogue.result == &dot) return false;
-  if (!target.is_cuda() && (epilogue.addend == nullptr || !IsMatmul(*epilogue.addend))) {
+  if (target.capabilities().runs_kernels_as_epilogues &&
+      (epilogue.addend == nullptr || !IsMatmul(*epilogue.addend))) {
     return false;
   }
   Instruction* fusion = Outline(b, FusionKind::kMatmul, {epilogue.result}, [&](const Use& use) {

@@ -79,9 +79,7 @@ class RoleAssigner {
  public:
   RoleAssigner(int id_bound, const HostScalars& host, const Target& target)
       : host_(host),
-        // A GPU does about this many ops in the time that storing and loading an element takes. A
-        // CPU does fewer, because each op is a pass over a tile.
-        recompute_budget_(target.is_cuda() ? 48 : 20),
+        recompute_budget_(target.capabilities().recompute_budget),
         roles_(id_bound),
         demanded_(id_bound),
         expressions_(id_bound),

@@ -7,8 +7,8 @@
 #include <absl/strings/strip.h>
 
 #include "ir/builder.h"
+#include "ir/ops/composite/rng.h"
 #include "ir/ops/op_table.h"
-#include "passes/expand/rng.h"
 #include "passes/import/gamma_functions.h"
 
 namespace meshloom {

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/partial_reduce.h"
 #include "ir/rewrite.h"
 #include "passes/dce.h"
-#include "passes/expand/cumulative.h"
-#include "passes/expand/expand_each.h"
 
 namespace meshloom {
 namespace {

@@ -52,6 +52,7 @@ class EffectChains {
       b.set_origin(op->origin);
       MESHLOOM_ASSIGN(Instruction * pair, WithToken(b, *op, token));
       pair->name = op->name;
+      pair->hints = op->hints;
       pair->frontend_attributes = op->frontend_attributes;
       token = b.Element(pair, 1);
       op->ReplaceWith(b.Element(pair, 0));

@@ -16,17 +16,6 @@ namespace {
 
 using enum ElementType;
 
-bool LibraryTakes(ElementType lhs, ElementType rhs, ElementType result, const Target& target) {
-  if (IsFloat8(lhs) && IsFloat8(rhs)) {
-    const bool in_cublas = target.has_fp8_units() && (lhs == kF8E4M3FN || rhs == kF8E4M3FN);
-    return (in_cublas || !target.is_cuda()) &&
-           (result == kF16 || result == kBF16 || result == kF32);
-  }
-  if (lhs != rhs) return false;
-  if (lhs == kS8) return result == kS32;
-  return IsFloat(lhs) && (result == lhs || (IsNarrowFloat(lhs) && result == kF32));
-}
-
 int64_t SizeOf(const Instruction& operand, DimSpan dims) {
   return Product(Pick(operand.dims(), dims));
 }
@@ -87,7 +76,7 @@ Instruction* WithLibraryTypes(Builder& b, const Instruction& dot, const Target& 
   ElementType result = IsFloat(dot.type()) ? (has_f64 ? kF64 : kF32) : kS32;
   if (!LibraryTakes(lhs->type(), rhs->type(), result, target)) {
     if (!IsFloat(result)) return nullptr;
-    const ElementType common = target.is_cuda() && !has_f64
+    const ElementType common = target.capabilities().has_half_units && !has_f64
                                    ? HalfTypeHolding(lhs->type(), rhs->type()).value_or(result)
                                    : result;
     lhs = b.Convert(lhs, common);
@@ -154,7 +143,7 @@ bool WriteTransposed(Builder& b, Instruction& dot, MatmulStrides strides, Matmul
 }
 
 bool ChooseLayouts(Builder& b, Instruction& dot, const HostScalars& host, const Target& target) {
-  const MatmulLimits limits = LimitsFor(dot, dot.operands(), target.is_cuda());
+  const MatmulLimits limits = LimitsFor(dot, dot.operands(), target.capabilities());
   const MatmulStrides strides{StridesOf(*dot.operand(0), host), StridesOf(*dot.operand(1), host)};
   if (WriteTransposed(b, dot, strides, limits)) return true;
   // If only the smaller operand is copied, its contracting dimensions must follow the larger's.
@@ -202,9 +191,8 @@ bool ReadNarrowIntegers(Instruction& dot) {
 }
 
 void WarnIfLarge(const Instruction& dot, PassContext& context) {
-  constexpr double kLargeProduct = 1 << 27;  // Multiply-adds: tens of microseconds in a kernel.
-  const double k = SizeOf(*dot.operand(0), dot.as<DotAttrs>().lhs_contracting);
-  if (!context.target.is_cuda() || k * dot.shape.element_count() < kLargeProduct) return;
+  constexpr double kLargeFlops = 1 << 28;  // Tens of microseconds in a kernel.
+  if (!context.target.capabilities().has_half_units || Flops(dot) < kLargeFlops) return;
   context.remarks.push_back(
       {.kind = Remark::Kind::kWarning,
        .pass = "canonicalize-dots",
@@ -220,8 +208,9 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
   const Target& target = context.target;
   Instruction* dot = IsWorthALibraryCall(original) ? &original : nullptr;
   const bool narrowed = dot != nullptr && ReadNarrowIntegers(original);
-  const bool in_cublas = dot != nullptr && target.is_cuda() && dot->type() != kF64;
-  const bool rounded = !in_cublas && RoundOperandsToTf32(b, original);
+  const bool in_tf32_units =
+      dot != nullptr && target.capabilities().has_tf32 && dot->type() != kF64;
+  const bool rounded = !in_tf32_units && RoundOperandsToTf32(b, original);
   if (dot != nullptr &&
       !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type(), target)) {
     dot = WithLibraryTypes(b, original, target);
@@ -231,7 +220,7 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
     original.ReplaceWith(dot != nullptr ? b.Convert(dot, original.type())
                                         : AsReduction(b, original));
   }
-  if (dot != nullptr && LimitsFor(*dot, {}, target.is_cuda()).eight_bit) {
+  if (dot != nullptr && LimitsFor(*dot, {}, target.capabilities()).eight_bit) {
     dot = AlignEightBits(b, *dot);
   }
   const bool copied = dot != nullptr && ChooseLayouts(b, *dot, host, target);
@@ -242,12 +231,9 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
 
 absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context) {
   const HostScalars host(module);
-  MESHLOOM_ASSIGN(const bool dots,
-                  RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
-                    return Canonicalize(b, dot, host, context);
-                  }));
-  MESHLOOM_ASSIGN(const bool ragged, RewriteEach(module, Opcode::kRaggedDot, RoundOperandsToTf32));
-  return dots || ragged;
+  return RewriteEach(module, kContraction, [&](Builder& b, Instruction& op) {
+    return op.is(Opcode::kDot) ? Canonicalize(b, op, host, context) : RoundOperandsToTf32(b, op);
+  });
 }
 
 }  // namespace meshloom

@@ -97,7 +97,8 @@ absl::StatusOr<bool> FoldFp8Scales(Module& module, PassContext& /*context*/) {
   for (Computation* computation : module.ArrayComputations()) {
     for (Instruction* dot : computation->PostOrder()) {
       // Libraries give fp8 products in these types only.
-      const bool wide_enough = dot->type() >= ElementType::kF16 && dot->type() <= ElementType::kF32;
+      const bool wide_enough =
+          IsFloat(dot->type()) && !IsFloat8(dot->type()) && dot->type() != ElementType::kF64;
       if (!dot->is(Opcode::kDot) || !wide_enough) continue;
       if (dot->as<DotAttrs>().precision.info().tf32) continue;  // It rounds the scaled values.
       const std::optional<ScaledFp8> lhs = MatchScaledFp8(dot->operand(0));

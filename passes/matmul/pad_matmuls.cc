@@ -62,7 +62,7 @@ bool PadIfItPays(Builder& b, Instruction& dot, PassContext& context) {
 }  // namespace
 
 absl::StatusOr<bool> PadMatmuls(Module& module, PassContext& context) {
-  if (!context.target.is_cuda()) return false;
+  if (!context.target.capabilities().wants_aligned_rows) return false;
   return RewriteEach(module, Opcode::kDot,
                      [&](Builder& b, Instruction& dot) { return PadIfItPays(b, dot, context); });
 }

@@ -60,7 +60,7 @@ bool SplitContraction(Builder& b, Instruction& dot, const PassContext& context) 
 }  // namespace
 
 absl::StatusOr<bool> SplitContractions(Module& module, PassContext& context) {
-  if (!context.target.is_cuda()) return false;
+  if (context.target.capabilities().splits_long_contractions) return false;
   return RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
     return SplitContraction(b, dot, context);
   });

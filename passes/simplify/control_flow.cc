@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "passes/dce.h"
 #include "passes/simplify/rules.h"
@@ -15,22 +16,11 @@ using enum Opcode;
 
 int64_t IndexOf(const Instruction& element) { return element.as<TupleIndexAttrs>().index; }
 
-bool OnlyElementsAreRead(const Instruction& tuple) {
-  return !tuple.is_root() && std::ranges::all_of(tuple.users(), [](const Instruction* user) {
-    return user->is(kGetTupleElement);
-  });
-}
-
 // Whether the state of `loop` is a tuple that is built where it starts and where it is updated.
 // A ring's state has a fixed layout, so it does not count.
 bool HasOpenState(const Instruction& loop) {
   return !loop.as<WhileAttrs>().ring && loop.operand(0)->is(kTuple) &&
          loop.called[1]->root()->is(kTuple);
-}
-
-bool IsInvariant(const Instruction& loop, int64_t index) {
-  const Instruction& next = *loop.called[1]->root()->operand(index);
-  return next.is(kGetTupleElement) && next.operand(0)->is(kParameter) && IndexOf(next) == index;
 }
 
 Instruction* ElementOfTuple(const Instruction& op, Builder& /*b*/) {
@@ -41,7 +31,8 @@ Instruction* ElementOfTuple(const Instruction& op, Builder& /*b*/) {
 // What a loop never changes is read from before the loop.
 Instruction* InvariantElement(const Instruction& op, Builder& /*b*/) {
   const Instruction* loop = OperandIf(op, kWhile);
-  if (loop == nullptr || !HasOpenState(*loop) || !IsInvariant(*loop, IndexOf(op))) return nullptr;
+  if (loop == nullptr || !HasOpenState(*loop) || !IsLoopInvariant(*loop, IndexOf(op)))
+    return nullptr;
   return loop->operand(0)->operand(IndexOf(op));
 }
 
@@ -100,7 +91,7 @@ Dims CarriedElements(const Instruction& loop) {
   std::vector<char> carried(loop.shape.elements().size());
   Instructions pending;
   const auto need = [&](int64_t index) {
-    if (IsInvariant(loop, index) && IsFreeToRebuild(*loop.operand(0)->operand(index))) return;
+    if (IsLoopInvariant(loop, index) && IsFreeToRebuild(*loop.operand(0)->operand(index))) return;
     carried[index] = true;
     pending.push_back(body.root()->operand(index));
   };
@@ -161,10 +152,7 @@ Computation* WithSmallerState(const Instruction& loop, const Computation& origin
 
 // Drops state that nothing needs, and constants that are only passed around.
 Instruction* ShrinkState(const Instruction& op, Builder& b) {
-  const auto is_open = [](const Computation* part) {
-    return OnlyElementsAreRead(*part->parameters()[0]);
-  };
-  if (!HasOpenState(op) || !OnlyElementsAreRead(op) || !std::ranges::all_of(op.called, is_open) ||
+  if (!HasOpenState(op) || !HasFlatState(op) ||
       std::ranges::any_of(op.shape.elements(), &Shape::is_tuple)) {
     return nullptr;
   }

@@ -64,13 +64,13 @@ Instruction* EmptyParts(const Instruction& op, Builder& b) {
 }  // namespace
 
 Rules EmptyArrayRules() {
-  const std::vector<Opcode> others = {
-      kBitcastConvert, kConstant,         kConvolution, kCumulative,   kDot,
-      kIota,           kRaggedDot,        kReduce,      kReduceWindow, kScatter,
-      kSort,           kSelectAndScatter, kTopK,        kUninitialized};
+  const std::vector<Opcode> others = {kBitcastConvert,   kConstant,     kCumulative,   kIota,
+                                      kReduce,           kReduceWindow, kScatter,      kSort,
+                                      kSelectAndScatter, kTopK,         kUninitialized};
   return {
-      {OpsWith(OpTrait(kElementwise | kMovesData | kCollective), others), EmptyResult},
-      {{kConvolution, kDot, kRaggedDot}, EmptyContraction},
+      {OpsWith(OpTrait(kElementwise | kMovesData | kCollective | kContraction), others),
+       EmptyResult},
+      {OpsWith(kContraction), EmptyContraction},
       {{kPad, kReduce, kReduceWindow, kSelectAndScatter, kWindows}, OnlyFill},
       {{kDynamicUpdateSlice}, EmptyUpdate},
       {{kScatter}, EmptyScatter},

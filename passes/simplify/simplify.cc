@@ -95,6 +95,9 @@ absl::StatusOr<bool> Sweep(Computation& computation) {
 }  // namespace
 
 absl::StatusOr<bool> Simplify(Module& module, PassContext& /*context*/) {
+  if (module.stage >= ModuleStage::kLaidOut) {
+    return InternalError("simplifying would undo the layouts that have been chosen");
+  }
   int round = 0;
   for (; round < kMaxRounds; ++round) {
     bool changed = false;

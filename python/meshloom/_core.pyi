@@ -71,11 +71,6 @@ class ShardedArray:
     def donated(self) -> bool: ...
     def to_host(self) -> HostArray: ...
 
-class CollectiveMatmul(enum.Enum):
-    auto = 0
-    always = 1
-    never = 2
-
 class Backend(enum.Enum):
     auto = 0
     cpu = 1
@@ -88,12 +83,9 @@ class Format(enum.Enum):
 
 class CompileSettings:
     target: str
-    devices: int | None
-    collective_matmul: CollectiveMatmul
-    duplicate_windowed_loops: bool
-    allow_tf32: bool
-    drop_debug_callbacks: bool
-    memory_limit: int | None
+    @staticmethod
+    def names() -> list[str]: ...
+    def set(self, name: str, value: str, /) -> None: ...
 
 class LoadSettings:
     backend: Backend

@@ -64,8 +64,13 @@ def _fill(settings: Any, options: Mapping[str, object], known: Collection[str]) 
 
 
 def settings_of(options: Options) -> tuple[_core.CompileSettings, _core.LoadSettings]:
-    known = Options.__optional_keys__
-    compiling = _fill(_core.CompileSettings(), options, known)
+    given: Mapping[str, object] = options
+    compiling = _core.CompileSettings()
+    known = {*Options.__optional_keys__, *compiling.names()}
+    for name in compiling.names():
+        if given.get(name) is not None:
+            compiling.set(name, str(given[name]))
+    _fill(compiling, options, known)
     if options.get("backend") == "cpu" and not compiling.target:
         compiling.target = "cpu"
     return compiling, _fill(_core.LoadSettings(), options, known)

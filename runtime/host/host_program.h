@@ -66,7 +66,7 @@ struct Launch {
   int kernel = -1;
   std::vector<View> arguments;
   std::vector<HostExpr> scalars;
-  int64_t multiply_adds = 0;  // Of the dots that a tile kernel works out term by term.
+  double flops = 0;  // Of the contractions that it works out.
 };
 
 enum class Activation : uint8_t { kNone, kRelu, kGeluTanh };
@@ -114,7 +114,7 @@ struct Transfer {
 
 // Transfers in one grouped call. Reductions are on types that NCCL has, other than 8-bit floats.
 struct Collective {
-  enum class Kind : uint8_t { kAllGather, kReduceScatter, kAllReduce, kAllToAll, kPermute };
+  using Kind = CollectiveKind;
   enum class Combiner : uint8_t { kSum, kProduct, kMinimum, kMaximum };
 
   Kind kind = Kind::kAllGather;

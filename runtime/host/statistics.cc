@@ -118,11 +118,8 @@ class Counter {
 }  // namespace
 
 int64_t SentBytes(const Collective& collective, const Transfer& transfer) {
-  if (collective.kind == Collective::Kind::kPermute) return transfer.send.byte_size();
-  const int64_t n = collective.groups.group_size();
-  const int64_t laps = collective.kind == Collective::Kind::kAllReduce ? 2 : 1;
-  const int64_t bytes = laps * std::max(transfer.send.byte_size(), transfer.receive.byte_size());
-  return bytes - CeilDiv(bytes, n);
+  return SentBytes(collective.kind, collective.groups.group_size(),
+                   std::max(transfer.send.byte_size(), transfer.receive.byte_size()));
 }
 
 void ForEachCountedStep(const HostProgram& program,

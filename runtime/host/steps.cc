@@ -10,17 +10,6 @@ std::vector<const Step*> StepsById(const HostProgram& program) {
   return steps;
 }
 
-std::vector<const Block*> BlocksOf(const Step& step) {
-  std::vector<const Block*> blocks;
-  if (const auto* loop = std::get_if<Loop>(&step.action)) {
-    if (!loop->trips) blocks.push_back(&loop->condition);
-    if (loop->trips != 0) blocks.push_back(&loop->body);
-  } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
-    for (const Block& block : branch->branches) blocks.push_back(&block);
-  }
-  return blocks;
-}
-
 int64_t TripsOf(const Step& step) {
   const auto* loop = std::get_if<Loop>(&step.action);
   return loop != nullptr ? loop->trips.value_or(1) : 1;
@@ -54,9 +43,8 @@ Work WorkOf(const Step& step, absl::Span<const Kernel> kernels) {
     work.allow_tf32 = matmul->allow_tf32;
     work.multiplies_matrices = true;
   } else if (const auto* launch = std::get_if<Launch>(&step.action)) {
-    work.flops = 2.0 * launch->multiply_adds;
-    if (const auto* dot = std::get_if<RaggedDotKernel>(&kernels[launch->kernel].body)) {
-      work.flops = 2.0 * dot->m * dot->k * dot->n;
+    work.flops = launch->flops;
+    if (work.flops > 0 && !std::holds_alternative<TileKernel>(kernels[launch->kernel].body)) {
       work.operand_type = launch->arguments[0].type;
       work.multiplies_matrices = true;
     }

@@ -13,7 +13,17 @@ namespace meshloom {
 std::vector<const Step*> StepsById(const HostProgram& program);
 
 // The blocks inside it that can run, in program order.
-std::vector<const Block*> BlocksOf(const Step& step);
+template <typename AnyStep>
+auto BlocksOf(AnyStep& step) {
+  std::vector<decltype(&std::get<Loop>(step.action).body)> blocks;
+  if (auto* loop = std::get_if<Loop>(&step.action)) {
+    if (!loop->trips) blocks.push_back(&loop->condition);
+    if (loop->trips != 0) blocks.push_back(&loop->body);
+  } else if (auto* branch = std::get_if<Branch>(&step.action)) {
+    for (auto& block : branch->branches) blocks.push_back(&block);
+  }
+  return blocks;
+}
 
 // How often each of those blocks is taken to run, if it runs: once, unless a loop's trips are
 // known.

@@ -16,17 +16,10 @@
 namespace meshloom {
 namespace {
 
-// In ElementType's order. NumPy has no codes for ml_dtypes' floats. It stores bfloat16 as two raw
-// bytes, and float8_e5m2 under a code that it cannot read back.
-constexpr absl::string_view kTypeCodes[] = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4",
-                                            "u8", "V1", "f1", "f2", "V2", "f4", "f8"};
-static_assert(std::size(kTypeCodes) == static_cast<size_t>(ElementType::kToken));
-
 // A dozen types are stored as one raw byte, so a field's name has to say which this is.
 std::string Descriptor(ElementType type) {
-  if (!IsFloat8(type)) return absl::StrCat("'<", kTypeCodes[static_cast<int>(type)], "'");
-  return absl::StrCat("[('", type == ElementType::kF8E5M2 ? "float8_e5m2" : "float8_e4m3fn",
-                      "', '|V1')]");
+  return IsFloat8(type) ? absl::StrCat("[('", Info(type).numpy_name, "', '|V1')]")
+                        : absl::StrCat("'<", Info(type).npy_code, "'");
 }
 
 struct Header {
@@ -48,9 +41,7 @@ std::optional<Dims> ParseTuple(absl::string_view text) {
   Dims dims;
   for (absl::string_view number :
        absl::StrSplit(text.substr(0, text.find(')')), ',', absl::SkipWhitespace())) {
-    // Python 2 wrote long integers with a suffix.
-    if (!absl::SimpleAtoi(absl::StripSuffix(number, "L"), &dims.emplace_back()))
-      return std::nullopt;
+    if (!absl::SimpleAtoi(number, &dims.emplace_back())) return std::nullopt;
   }
   return dims;
 }
@@ -63,9 +54,10 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dictionary) {
       !(absl::StartsWith(order, "True") || absl::StartsWith(order, "False"))) {
     return BadInput("the .npy header is damaged");
   }
-  for (const ElementType type : {ElementType::kF8E4M3FN, ElementType::kF8E5M2}) {
-    if (absl::StartsWith(code, Descriptor(type)))
-      return Header{type, false, order[0] == 'T', *dims};
+  for (const TypeInfo& row : kTypes) {
+    if (IsFloat8(row.type) && absl::StartsWith(code, Descriptor(row.type))) {
+      return Header{row.type, false, order[0] == 'T', *dims};
+    }
   }
   if (absl::StartsWith(code, "[")) return BadInput("structured arrays are not supported");
   code = code.substr(1, code.find(code[0], 1) - 1);
@@ -79,13 +71,10 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dictionary) {
         "NumPy did not record which one-byte type this is; save it as safetensors, or name "
         "the type with x.view([(x.dtype.name, 'V1')])");
   }
-  const auto* type =
-      std::find(std::begin(kTypeCodes), std::end(kTypeCodes), absl::ClippedSubstr(code, 1));
-  if (type == std::end(kTypeCodes)) return BadInput("the dtype '", code, "' is not supported");
-  return Header{.type = static_cast<ElementType>(type - kTypeCodes),
-                .big_endian = code[0] == '>',
-                .fortran_order = order[0] == 'T',
-                .dims = *dims};
+  const auto type = ElementTypeNamed(absl::ClippedSubstr(code, 1), &TypeInfo::npy_code);
+  if (!type) return BadInput("the dtype '", code, "' is not supported");
+  return Header{
+      .type = *type, .big_endian = code[0] == '>', .fortran_order = order[0] == 'T', .dims = *dims};
 }
 
 // A row-major, little-endian copy of `stored`.

@@ -17,12 +17,6 @@ using Json = nlohmann::json;
 constexpr int kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 32 << 20;
 
-// In ElementType's order.
-constexpr absl::string_view kTypeNames[] = {"BOOL",    "I8",  "I16",  "I32", "I64",
-                                            "U8",      "U16", "U32",  "U64", "F8_E4M3",
-                                            "F8_E5M2", "F16", "BF16", "F32", "F64"};
-static_assert(std::size(kTypeNames) == static_cast<size_t>(ElementType::kToken));
-
 std::optional<Dims> NaturalNumbers(const Json& entry, const char* key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;
@@ -43,13 +37,13 @@ absl::StatusOr<Literal> ParseEntry(const Json& entry, const SharedBytes& data) {
     return BadInput("its entry needs a dtype, a shape and two data_offsets");
   }
   const auto& name = dtype->get_ref<const std::string&>();
-  const auto* type = std::find(std::begin(kTypeNames), std::end(kTypeNames), name);
-  if (type == std::end(kTypeNames)) return BadInput("the dtype ", name, " is not supported");
+  const auto type = ElementTypeNamed(name, &TypeInfo::safetensors_name);
+  if (!type) return BadInput("the dtype ", name, " is not supported");
   if (range->back() > data.size) {
     return BadInput("it ends ", range->back() - data.size,
                     " bytes past the end of the file; is the file truncated?");
   }
-  return ArrayFromBytes(static_cast<ElementType>(type - kTypeNames), *std::move(dims),
+  return ArrayFromBytes(*type, *std::move(dims),
                         data.Slice(range->front(), range->back() - range->front()));
 }
 
@@ -81,11 +75,11 @@ std::string SafetensorsHeader(const NamedTensors& tensors) {
   std::vector<std::string> entries;
   int64_t offset = 0;
   for (const auto& [name, value] : tensors) {
-    entries.push_back(
-        absl::StrCat(Json(name).dump(-1, ' ', false, Json::error_handler_t::replace),
-                     R"(:{"dtype":")", kTypeNames[static_cast<int>(value.shape().type())],
-                     R"(","shape":[)", absl::StrJoin(value.shape().dims(), ","),
-                     R"(],"data_offsets":[)", offset, ",", offset + value.byte_size(), "]}"));
+    entries.push_back(absl::StrCat(Json(name).dump(-1, ' ', false, Json::error_handler_t::replace),
+                                   R"(:{"dtype":")", Info(value.shape().type()).safetensors_name,
+                                   R"(","shape":[)", absl::StrJoin(value.shape().dims(), ","),
+                                   R"(],"data_offsets":[)", offset, ",", offset + value.byte_size(),
+                                   "]}"));
     offset += value.byte_size();
   }
   std::string text = absl::StrCat("{", absl::StrJoin(entries, ","), "}");

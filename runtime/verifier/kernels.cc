@@ -50,7 +50,7 @@ absl::Status CheckCompute(Opcode opcode, ElementType type, const Types& operands
       const bool logical = opcode == Opcode::kAnd || opcode == Opcode::kOr ||
                            opcode == Opcode::kXor || opcode == Opcode::kNot;
       return Require(operands == Types(operands.size(), type) && (type != kPred || logical) &&
-                         (Info(opcode).types >> static_cast<int>(type) & 1) != 0,
+                         Info(opcode).types.contains(type),
                      "the op does not take or give these types");
   }
 }
@@ -77,7 +77,7 @@ absl::Status CheckValues(
     absl::FunctionRef<absl::Status(const Value&, const Types& operands)> check_other) {
   const auto check = [&](ValueId id) -> absl::Status {
     const Value& value = values[id];
-    MESHLOOM_TRY(Require(value.type < kToken && value.type == ComputeType(value.type),
+    MESHLOOM_TRY(Require(IsArrayType(value.type) && value.type == ComputeType(value.type),
                          "values cannot have this type"));
     const auto* reduce = std::get_if<ReduceOp>(&value.op);
     MESHLOOM_TRY(Require(reduce == nullptr || InRange(reduce->reduction, reductions.size()),
@@ -317,7 +317,7 @@ absl::StatusOr<KernelNeeds> CheckKernel(const Kernel& kernel) {
                        "its name is not a C identifier"));
   MESHLOOM_TRY(Require(InRange(kernel.scalar_count, 1 << 16), "it takes too many scalars"));
   for (const KernelParameter& parameter : kernel.parameters) {
-    MESHLOOM_TRY(Require(parameter.type < kToken && parameter.alignment <= kBufferAlignment &&
+    MESHLOOM_TRY(Require(IsArrayType(parameter.type) && parameter.alignment <= kBufferAlignment &&
                              parameter.alignment > 0 && kBufferAlignment % parameter.alignment == 0,
                          "a parameter's type or alignment is impossible"));
   }

@@ -13,7 +13,6 @@
 #include "ir/builder.h"
 #include "ir/ops/op_table.h"
 #include "spmd/collectives/matching.h"
-#include "spmd/overlap/pipelines.h"
 
 namespace meshloom {
 namespace {
@@ -32,7 +31,7 @@ bool IsCombinable(const Instruction& op, int64_t small_bytes) {
   const bool can_be_variadic =
       op.is(Opcode::kAllReduce) || op.is(Opcode::kAllGather) || op.is(Opcode::kReduceScatter);
   return can_be_variadic && op.shape.is_array() && SentBytes(op) <= small_bytes &&
-         FindAttribute(op.frontend_attributes, overlap::kWindowedAttribute) == nullptr;
+         !op.hints.windowed;
 }
 
 // By id: the most collectives on any path that starts at an instruction.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "ir/analysis/loops.h"
 #include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 
@@ -11,17 +12,12 @@ namespace {
 
 constexpr const char* kName = "hoist-collectives";
 
-bool ReadsState(const RepeatingLoop& loop, const Instruction& op) {
-  return op.is(Opcode::kGetTupleElement) && op.operand(0) == loop.state();
-}
-
 // By id: whether an instruction has the same value on every trip.
 std::vector<bool> FindInvariants(const RepeatingLoop& loop, const Instructions& order) {
   std::vector<bool> invariant(loop.body().id_bound(), false);
   for (const Instruction* op : order) {
-    if (ReadsState(loop, *op)) {
-      const Instruction& update = *loop.updates()[op->as<TupleIndexAttrs>().index];
-      invariant[op->id()] = ReadsState(loop, update) && update.attrs == op->attrs;
+    if (const std::optional<int64_t> index = StateIndex(*op)) {
+      invariant[op->id()] = IsLoopInvariant(*loop.op, *index);
     } else if (op != loop.state() && !Has(*op, kControlFlow) && !op->is(Opcode::kCustomCall) &&
                !op->is(Opcode::kOptimizationBarrier)) {
       invariant[op->id()] = std::ranges::all_of(
@@ -79,8 +75,8 @@ bool Hoist(const RepeatingLoop& loop, PassContext& context) {
     if (!copied[op->id()]) continue;
     Instructions operands;
     for (const Instruction* operand : op->operands()) operands.push_back(outside[operand->id()]);
-    outside[op->id()] = ReadsState(loop, *op) ? loop.inits()[op->as<TupleIndexAttrs>().index]
-                                              : loop.op->parent().AddClone(*op, operands);
+    outside[op->id()] = StateIndex(*op) ? loop.inits()[*StateIndex(*op)]
+                                        : loop.op->parent().AddClone(*op, operands);
   }
 
   Instructions inits = loop.inits();

@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "ir/builder.h"
 
 namespace meshloom {
 namespace {
-
-bool IsReadByElement(const Instruction& tuple) {
-  return !tuple.is_root() && std::ranges::all_of(tuple.users(), [](const Instruction* user) {
-    return user->is(Opcode::kGetTupleElement);
-  });
-}
 
 bool Repeats(const Instruction& op) {
   if (!op.is(Opcode::kWhile) || op.as<WhileAttrs>().ring) return false;
@@ -22,12 +17,6 @@ bool Repeats(const Instruction& op) {
 }
 
 }  // namespace
-
-bool HasFlatState(const Instruction& loop) {
-  return loop.operand(0)->is(Opcode::kTuple) && loop.called[1]->root()->is(Opcode::kTuple) &&
-         IsReadByElement(loop) && IsReadByElement(*loop.called[0]->parameters()[0]) &&
-         IsReadByElement(*loop.called[1]->parameters()[0]);
-}
 
 void RepeatingLoop::SetState(InstructionSpan inits, InstructionSpan updates) const {
   op->SetOperand(0, Builder(*op).Tuple(inits));

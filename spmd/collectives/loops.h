@@ -10,10 +10,7 @@
 
 namespace meshloom {
 
-// Whether the state of a while is a flat tuple, read element by element.
-bool HasFlatState(const Instruction& loop);
-
-// A while with such a state.
+// A while with a flat state.
 struct RepeatingLoop {
   Instruction* op = nullptr;
 

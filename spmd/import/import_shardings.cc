@@ -5,20 +5,20 @@
 #include <utility>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_split.h>
 
 #include "ir/builder.h"
-#include "spmd/annotations.h"
 #include "spmd/axes.h"
+#include "spmd/import/shardy_syntax.h"
 #include "spmd/import/steps.h"
 
 namespace meshloom {
 namespace {
 
-bool IsHint(const std::pair<std::string, std::string>& attribute) {
-  return attribute.first == kShardingGroupAttribute ||
-         attribute.first == kAllowedDirectionAttribute;
+bool HasShardingHints(const Instruction& op) {
+  return op.hints.sharding_group || op.hints.allowed_directions;
 }
 
 // Constraints hide their operands from the simplifier, so those that say nothing are left out.
@@ -32,9 +32,7 @@ bool SaysSomething(const Sharding& sharding, int64_t device_count) {
 
 Instruction* ConstrainArray(Instruction* array, ShardingPtr sharding, const Instruction& source) {
   const int64_t device_count = array->parent().parent().device_count();
-  FrontendAttributes hints;
-  std::ranges::copy_if(source.frontend_attributes, std::back_inserter(hints), IsHint);
-  const bool hinted = !hints.empty() && device_count > 1;
+  const bool hinted = HasShardingHints(source) && device_count > 1;
   if (!hinted && (sharding == nullptr || !SaysSomething(*sharding, device_count))) return array;
   if (sharding == nullptr) {
     Sharding open = Sharding::Replicated(array->shape.rank());
@@ -43,7 +41,7 @@ Instruction* ConstrainArray(Instruction* array, ShardingPtr sharding, const Inst
   }
   Instruction* constraint = array->parent().Add(Opcode::kShardingConstraint, array->shape, {array});
   constraint->shardings = {std::move(sharding)};
-  constraint->frontend_attributes = std::move(hints);
+  constraint->hints = {source.hints.sharding_group, source.hints.allowed_directions};
   constraint->origin = source.origin;
   return constraint;
 }
@@ -93,11 +91,11 @@ absl::Status ImportAnnotation(Instruction* op, bool constrain) {
   const bool group = IsCustomCall(*op, "xla.sdy.ShardingGroup");
   if (!group && !IsConstraintCall(*op)) {
     if (op->is(Opcode::kShardingConstraint)) return absl::OkStatus();
-    const bool hinted = std::ranges::any_of(op->frontend_attributes, IsHint);
     const bool moves = !op->shardings.empty() && !KeepsSharding(*op);
-    if (constrain && (hinted || moves)) ConstrainUses(op, *op);
+    if (constrain && (HasShardingHints(*op) || moves)) ConstrainUses(op, *op);
     if (moves) op->shardings.clear();
-    std::erase_if(op->frontend_attributes, IsHint);
+    op->hints.sharding_group.reset();
+    op->hints.allowed_directions.reset();
     return absl::OkStatus();
   }
   if (op->operands().size() != 1) return BadInput("a sharding annotation takes one operand");
@@ -122,6 +120,22 @@ absl::Status ImportAnnotations(Module& module) {
   for (Instruction* op : AllInstructions(module)) {
     const OriginPtr origin = op->origin;
     MESHLOOM_TRY(Locate(origin, ImportAnnotation(op, splits && on_arrays.contains(&op->parent()))));
+  }
+  return absl::OkStatus();
+}
+
+// Calls with one rule share it, so that they can still be told to be equal.
+absl::Status ImportShardingRules(Module& module) {
+  absl::flat_hash_map<std::string, std::shared_ptr<const ShardingRule>> rules;
+  for (Instruction* op : AllInstructions(module)) {
+    const std::string* text = FindAttribute(op->frontend_attributes, kShardingRuleAttribute);
+    if (text == nullptr || !op->is(Opcode::kCustomCall)) continue;
+    if (!rules.contains(*text)) {
+      absl::StatusOr<ShardingRule> rule = ParseShardyRule(*text);
+      if (!rule.ok()) return op->Error(rule.status());
+      rules[*text] = std::make_shared<const ShardingRule>(*std::move(rule));
+    }
+    op->hints.rule = rules[*text];
   }
   return absl::OkStatus();
 }
@@ -216,6 +230,7 @@ absl::StatusOr<bool> ImportShardings(Module& module, PassContext& context) {
   if (partitioned) module.partitioned = WholeSignature(module);
   ApplyPropagationFlags(module);
   MESHLOOM_TRY(ImportAnnotations(module));
+  if (!partitioned && module.device_count() > 1) MESHLOOM_TRY(ImportShardingRules(module));
   if (partitioned) {
     for (Instruction* parameter : module.entry()->parameters()) parameter->shardings.clear();
   }

@@ -8,7 +8,6 @@
 #include <absl/strings/match.h>
 
 #include "ir/builder.h"
-#include "spmd/annotations.h"
 #include "spmd/axes.h"
 #include "spmd/import/shardy_syntax.h"
 #include "spmd/import/steps.h"
@@ -29,8 +28,7 @@ struct Region {
 
 void DropAttributes(FrontendAttributes& attributes) {
   std::erase_if(attributes, [](const auto& entry) {
-    return absl::StartsWith(entry.first, "xla.sdy.") && entry.first != kShardingGroupAttribute &&
-           entry.first != kAllowedDirectionAttribute && entry.first != kShardingRuleAttribute;
+    return absl::StartsWith(entry.first, "xla.sdy.") && entry.first != kShardingRuleAttribute;
   });
 }
 

@@ -11,6 +11,9 @@
 
 namespace meshloom {
 
+// On an opaque custom call: its factors, in Shardy's syntax.
+inline constexpr char kShardingRuleAttribute[] = "xla.sdy.sharding_rule";
+
 // Replaces Shardy's attributes by shardings, and its manual computations' edges by to-local and
 // to-global.
 absl::Status ImportShardy(Module& module);

@@ -171,7 +171,7 @@ Instruction* ChunkedAllReduce(Builder& builder, const Site& site, int64_t count)
     const Piece piece{builder.Index(i), count};
     Instruction* partial = site.regions[0].Emit(builder, inputs, nullptr, piece, reduce.type());
     Instruction* sum = builder.AllReduce(partial, reduce.called[0], site.groups);
-    sum->frontend_attributes.emplace_back(kWindowedAttribute, "true");
+    sum->hints.windowed = 1;
     result = WritePiece(builder, result, sum, site.cut, piece);
   }
   return result;

@@ -7,9 +7,6 @@
 
 namespace meshloom::overlap {
 
-// Marks transfers that later passes must leave apart.
-inline constexpr absl::string_view kWindowedAttribute = "meshloom_windowed";
-
 // The number of pieces that `ring` cuts the site's work into.
 int64_t PieceCount(const Site& site, const Ring& ring);
 

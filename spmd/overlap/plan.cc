@@ -4,8 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <absl/strings/numbers.h>
-
 #include "spmd/overlap/pipelines.h"
 #include "target/cost_model.h"
 
@@ -16,14 +14,7 @@ using Direction = RingDescriptor::Direction;
 
 constexpr int64_t kMaxChunks = 4;
 // Bounds the size of the program that an attribute can ask for.
-constexpr int64_t kMaxRequestedChunks = 64;
 constexpr int64_t kMaxGrowth = 1024;
-
-Exchange KindOf(const Instruction& collective) {
-  if (collective.is(Opcode::kAllGather)) return Exchange::kAllGather;
-  if (collective.is(Opcode::kAllReduce)) return Exchange::kAllReduce;
-  return collective.is(Opcode::kAllToAll) ? Exchange::kAllToAll : Exchange::kReduceScatter;
-}
 
 // Predicts a site as it would be if its cut dimension were `growth` times as long.
 class Estimator {
@@ -98,7 +89,7 @@ class Estimator {
   // One chunk's transfer, in all directions.
   TransferCost Transfer(const Ring& ring) const {
     const int64_t chunks = ring.descriptor().chunks;
-    if (kind_ == Exchange::kAllReduce) {
+    if (kind_ == CollectiveKind::kAllReduce) {
       return CollectiveCost(target_, kind_, site_.groups, bytes_ / chunks);
     }
     return PermuteCost(target_, site_.collective->parent().parent().device_count(), links_,
@@ -108,10 +99,10 @@ class Estimator {
   double Windowed(const Ring& ring, double piece, const TransferCost& transfer) const {
     const int64_t chunks = ring.descriptor().chunks;
     // Nothing covers the last piece of an all-reduce.
-    if (kind_ == Exchange::kAllReduce) {
+    if (kind_ == CollectiveKind::kAllReduce) {
       return RingSeconds(target_, chunks, 1, piece, transfer) + AddedSeconds(target_, transfer, 1);
     }
-    if (kind_ == Exchange::kReduceScatter) {
+    if (kind_ == CollectiveKind::kReduceScatter) {
       const double adding = KernelSeconds(target_, 3 * bytes_ / ring.pieces());
       piece += adding * (ring.size() - 1) / ring.size();
     }
@@ -123,7 +114,7 @@ class Estimator {
   const Target& target_;
   bool allow_tf32_;
   int64_t growth_;
-  Exchange kind_;
+  CollectiveKind kind_;
   int64_t bytes_;
   DevicePairs links_;  // Every ring of the site uses these, one way or both.
 };
@@ -143,42 +134,24 @@ std::vector<RingDescriptor> UsualRings(const Site& site) {
   return rings;
 }
 
-// The usual rings, as far as the dot's attributes leave them open.
-absl::StatusOr<std::vector<RingDescriptor>> AllowedRings(const Site& site) {
+// The usual rings, as far as the dot's hints leave them open.
+std::vector<RingDescriptor> AllowedRings(const Site& site) {
   std::vector<RingDescriptor> rings = UsualRings(site);
-  const FrontendAttributes& attributes = site.dot().frontend_attributes;
-  if (const std::string* text = FindAttribute(attributes, "meshloom_chunks")) {
-    int64_t chunks = 0;
-    if (!absl::SimpleAtoi(*text, &chunks) || chunks < 1 || chunks > kMaxRequestedChunks) {
-      return BadInput("meshloom_chunks must be a number from 1 to ", kMaxRequestedChunks);
-    }
-    for (RingDescriptor& ring : rings) ring.chunks = chunks;
-  }
-  if (const std::string* text = FindAttribute(attributes, "meshloom_direction")) {
-    if (*text != "forward" && *text != "bidirectional") {
-      return BadInput("meshloom_direction must be \"forward\" or \"bidirectional\"");
-    }
-    if (site.collective->is(Opcode::kAllReduce)) return rings;
-    for (RingDescriptor& ring : rings) {
-      ring.direction = *text == "forward" ? Direction::kForward : Direction::kBidirectional;
-    }
+  const Hints& hints = site.dot().hints;
+  for (RingDescriptor& ring : rings) {
+    if (hints.ring_chunks) ring.chunks = *hints.ring_chunks;
+    if (site.collective->is(Opcode::kAllReduce)) continue;
+    ring.direction = hints.ring_direction.value_or(ring.direction);
   }
   return rings;
 }
 
 }  // namespace
 
-double ExposedShare(const Instruction& collective) {
-  const std::string* text = FindAttribute(collective.frontend_attributes, kExposedShareAttribute);
-  double share = 1;
-  return text != nullptr && absl::SimpleAtod(*text, &share) && share >= 0 && share <= 1 ? share : 1;
-}
-
 absl::StatusOr<WindowPlan> BestPlan(const Site& site, int64_t max_regions, double exposed_share,
                                     const PassContext& context) {
-  const absl::StatusOr<std::vector<RingDescriptor>> rings = AllowedRings(site);
-  if (!rings.ok()) return site.dot().Error(rings.status());
-  if (auto plan = Estimator(site, context).Best(*rings, max_regions, exposed_share)) return *plan;
+  const std::vector<RingDescriptor> rings = AllowedRings(site);
+  if (auto plan = Estimator(site, context).Best(rings, max_regions, exposed_share)) return *plan;
   return site.dot().Error(BadInput("the dimension that this dot would be cut along has ",
                                    site.regions[0].MaxPieces(),
                                    " elements, which its attributes do not divide evenly"));

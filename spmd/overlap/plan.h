@@ -20,9 +20,6 @@ struct WindowPlan {
   double gain() const { return plain_seconds - windowed_seconds; }
 };
 
-// The part of a collective that no other work hides, from 0 to 1.
-double ExposedShare(const Instruction& collective);
-
 // The plan that gains most, or loses least, with up to `max_regions` regions. Fails if the dot's
 // attributes ask for a ring that its shapes do not allow.
 absl::StatusOr<WindowPlan> BestPlan(const Site& site, int64_t max_regions, double exposed_share,

@@ -10,39 +10,31 @@
 namespace meshloom::overlap {
 namespace {
 
-constexpr absl::string_view kAttribute = "_xla_collective_matmul";
+using Windowing = Hints::Windowing;
 
 enum class Wish : uint8_t { kNone, kForced, kForbidden };
 
-// `pattern` is XLA's name for the way in which the dot would be windowed.
-Wish WishOf(const Instruction& dot, absl::string_view pattern) {
-  const std::string* value = FindAttribute(dot.frontend_attributes, kAttribute);
-  if (value == nullptr) return Wish::kNone;
-  if (*value == "always" || *value == pattern) return Wish::kForced;
-  const bool known = *value == "none" || *value == "lhs_ag" || *value == "rhs_ag" || *value == "rs";
-  return known ? Wish::kForbidden : Wish::kNone;
+Wish WishOf(const Instruction& dot, Windowing way) {
+  const std::optional<Windowing> wish = dot.hints.windowing;
+  if (!wish) return Wish::kNone;
+  return wish == Windowing::kAlways || wish == way ? Wish::kForced : Wish::kForbidden;
 }
 
 Wish WishAfter(const Region& region) {
   const Region::Node& dot = region.root();
   return WishOf(*dot.op, region.nodes[dot.operands[0]].kind == Region::Node::Kind::kInput
-                             ? "rhs_ag"
-                             : "lhs_ag");
+                             ? Windowing::kRhsGather
+                             : Windowing::kLhsGather);
 }
 
-std::string Forbidden() { return absl::StrCat("its attribute ", kAttribute, " forbids it"); }
-
-double Multiplies(const Instruction& dot) {
-  const Dims contracted = Pick(dot.operand(0)->dims(), dot.as<DotAttrs>().lhs_contracting);
-  return static_cast<double>(dot.shape.element_count()) * Product(contracted);
-}
+std::string Forbidden() { return "its attribute _xla_collective_matmul forbids it"; }
 
 Site SiteAfter(Site site, int first_new_id, const Dependences& dependences,
                const Replicas& replicas) {
   site.arrives = true;
   for (Region& region : RegionsAfter(*site.collective, site.cut)) {
     const Instruction& dot = *region.root().op;
-    if (dot.id() >= first_new_id || Multiplies(dot) == 0) continue;
+    if (dot.id() >= first_new_id || Flops(dot) == 0) continue;
     if (WishAfter(region) == Wish::kForbidden) {
       site.left_out.emplace_back(&dot, Forbidden());
     } else if (region.MaxPieces() % site.groups.group_size() != 0) {
@@ -59,7 +51,7 @@ Site SiteAfter(Site site, int first_new_id, const Dependences& dependences,
   // A dot that contracts the pieces rewrites its whole result for each, so it comes last.
   std::ranges::stable_sort(site.regions, std::greater(), [](const Region& region) {
     return std::tuple(WishAfter(region) == Wish::kForced, region.root().cut.has_value(),
-                      Multiplies(*region.root().op));
+                      Flops(*region.root().op));
   });
   site.forced_regions = std::ranges::count(site.regions, Wish::kForced, WishAfter);
   return site;
@@ -90,14 +82,15 @@ std::optional<Region> BeforeAllReduce(Site& site,
 
 Site SiteBefore(Site site, int first_new_id) {
   auto is_free = [&](const Instruction& dot) {
-    return dot.id() < first_new_id && Multiplies(dot) > 0 && WishOf(dot, "rs") != Wish::kForbidden;
+    return dot.id() < first_new_id && Flops(dot) > 0 &&
+           WishOf(dot, Windowing::kScatter) != Wish::kForbidden;
   };
   const bool all_reduce = site.collective->is(Opcode::kAllReduce);
   std::optional<Region> region = all_reduce ? BeforeAllReduce(site, is_free)
                                             : RegionBefore(*site.collective, site.cut, is_free);
   const Instruction& operand = *site.collective->operand(0);
   if (!region) {
-    if (operand.is(Opcode::kDot) && operand.id() < first_new_id && Multiplies(operand) > 0) {
+    if (operand.is(Opcode::kDot) && operand.id() < first_new_id && Flops(operand) > 0) {
       site.left_out.emplace_back(&operand, !is_free(operand) ? Forbidden()
                                            : operand.dims().empty()
                                                ? "its result is a scalar"
@@ -107,8 +100,9 @@ Site SiteBefore(Site site, int first_new_id) {
                         : region->MaxPieces() % site.groups.group_size() != 0) {
     site.left_out.emplace_back(region->Dots()[0], "its result cannot be cut into equal pieces");
   } else {
-    site.forced_regions = std::ranges::any_of(
-        region->Dots(), [](const Instruction* dot) { return WishOf(*dot, "rs") == Wish::kForced; });
+    site.forced_regions = std::ranges::any_of(region->Dots(), [](const Instruction* dot) {
+      return WishOf(*dot, Windowing::kScatter) == Wish::kForced;
+    });
     site.regions.push_back(*std::move(region));
   }
   return site;
@@ -147,7 +141,7 @@ Site FindSite(Instruction& collective, int first_new_id, const Dependences& depe
     return side.regions.empty()
                ? std::tuple(false, false, 0.0)
                : std::tuple(side.forced_regions > 0, side.regions[0].root().cut.has_value(),
-                            Multiplies(side.dot()));
+                            Flops(side.dot()));
   };
   return merit(after) > merit(before) ? after : before;
 }

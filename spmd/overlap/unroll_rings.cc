@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "ir/builder.h"
 #include "spmd/overlap/ring.h"

@@ -83,17 +83,17 @@ class Windower {
         RemarkOnTheRest(site, 0);
         return absl::OkStatus();
       }
-      MESHLOOM_ASSIGN(const WindowPlan plan, BestPlan(site, 1, ExposedShare(gather), context_));
+      MESHLOOM_ASSIGN(const WindowPlan plan,
+                      BestPlan(site, 1, context_.plan.ExposedShare(gather.origin), context_));
       MESHLOOM_ASSIGN(const Instruction* loop, Apply(site, plan));
       // Unmarked, the rings' transfers would merge again as common subexpressions.
       for (Instruction* op : loop->called[1]->PostOrder()) {
-        if (!Has(*op, kCollective)) continue;
-        op->frontend_attributes.emplace_back(kWindowedAttribute, absl::StrCat(copy));
+        if (Has(*op, kCollective)) op->hints.windowed = copy;
       }
     }
   }
 
-  bool IsEnabled() const { return context_.options.collective_matmul != CollectiveMatmul::kNever; }
+  bool IsEnabled() const { return context_.plan.collective_matmul != CollectiveMatmul::kNever; }
 
   // Dots that keep their pieces apart may share a ring. One that sums them has it to itself.
   int64_t MaxRegions(const Site& site) const {
@@ -112,9 +112,9 @@ class Windower {
       Decline(site, site.dot(), "collective matmuls are turned off");
       return std::nullopt;
     }
-    const double share = ExposedShare(*site.collective);
+    const double share = context_.plan.ExposedShare(site.collective->origin);
     MESHLOOM_ASSIGN(const WindowPlan plan, BestPlan(site, MaxRegions(site), share, context_));
-    const bool always = context_.options.collective_matmul == CollectiveMatmul::kAlways;
+    const bool always = context_.plan.collective_matmul == CollectiveMatmul::kAlways;
     if (forced || always || plan.gain() > 0) return plan;
     Decline(site, site.dot(), absl::StrCat(WhyNoGain(site, share), "; ", Prediction(plan)));
     context_.remarks.back().gain_seconds = plan.gain();
@@ -147,6 +147,7 @@ class Windower {
                       dots > 1 ? absl::StrCat(", shared by ", dots, " dots") : "", "; ",
                       Prediction(plan)));
     context_.remarks.back().gain_seconds = plan.gain();
+    computation_.parent().windowed_dots.push_back(site.dot().origin);
     changed_ = true;
     return Pipeline(site, Ring(plan.ring));
   }
@@ -168,7 +169,11 @@ class Windower {
   }
 
   void Note(Remark::Kind kind, const Instruction& dot, std::string message) {
-    context_.remarks.push_back({kind, "window-einsums", dot.origin, std::move(message)});
+    context_.remarks.push_back({.kind = kind,
+                                .pass = "window-einsums",
+                                .origin = dot.origin,
+                                .message = std::move(message),
+                                .on_overlap = true});
   }
 
   Computation& computation_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/overlap/ring.h"

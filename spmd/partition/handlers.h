@@ -6,6 +6,9 @@
 
 namespace meshloom {
 
+// For an op that is split only along parallel factors. Any other is refused.
+Instruction* PartitionByFactors(const ShardedOp& sharded);
+
 // indexing.cc
 Instruction* PartitionDynamicSlice(const ShardedOp& sharded);
 Instruction* PartitionDynamicUpdateSlice(const ShardedOp& sharded);
@@ -17,8 +20,7 @@ Instruction* Shift(Builder& builder, Instruction* x, int64_t dim, Instruction* o
                    int64_t size);
 
 // reductions.cc
-Instruction* PartitionDot(const ShardedOp& sharded);
-Instruction* PartitionRaggedDot(const ShardedOp& sharded);
+Instruction* PartitionContraction(const ShardedOp& sharded);
 Instruction* PartitionReduce(const ShardedOp& sharded);
 Instruction* PartitionCumulative(const ShardedOp& sharded);
 Instruction* PartitionTopK(const ShardedOp& sharded);

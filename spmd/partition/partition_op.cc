@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/analysis/queries.h"
+#include "ir/ops/factors.h"
 #include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/halo.h"
@@ -94,6 +95,25 @@ Instruction* ShardedOp::CombineAlong(Instruction* x, const Axes& axes) const {
 
 Instruction* ShardedOp::Identity() const { return builder.Constant(*IdentityOf(*op.called[0])); }
 
+Instruction* PartitionByFactors(const ShardedOp& sharded) {
+  const Instruction& op = sharded.op;
+  if (Has(op, kElementwise) || Has(op, kControlFlow) || op.is(Opcode::kOptimizationBarrier)) {
+    return sharded.Clone(sharded.LocalOperands());
+  }
+  const ShardingRule rule = RuleOf(op);
+  for (size_t i = 0; i < rule.operands.size(); ++i) {
+    for (size_t dim = 0; dim < rule.operands[i].size(); ++dim) {
+      const int64_t factor = rule.operands[i][dim];
+      const bool parallel =
+          factor != ShardingRule::kWhole && rule.factors[factor].kind == Factor::Kind::kParallel;
+      if (parallel || sharded.operands[i].sharding.TileCount(dim) == 1) continue;
+      return sharded.builder.Refuse(InternalError(SplitReason(op), ", and has no handler for that"),
+                                    sharded.LocalShape());
+    }
+  }
+  return sharded.Clone(sharded.LocalOperands());
+}
+
 Instruction* PartitionOp(const ShardedOp& sharded) {
   switch (sharded.op.opcode()) {
     case Opcode::kIota:
@@ -106,18 +126,17 @@ Instruction* PartitionOp(const ShardedOp& sharded) {
       return PartitionGather(sharded);
     case Opcode::kScatter:
       return PartitionScatter(sharded);
-    case Opcode::kDot:
-      return PartitionDot(sharded);
-    case Opcode::kRaggedDot:
-      return PartitionRaggedDot(sharded);
     case Opcode::kReduce:
       return PartitionReduce(sharded);
     case Opcode::kCumulative:
       return PartitionCumulative(sharded);
     case Opcode::kTopK:
       return PartitionTopK(sharded);
-    default:
+    case Opcode::kCustomCall:  // Its author's rule says what may be split.
       return sharded.Clone(sharded.LocalOperands());
+    default:
+      return Has(sharded.op, kContraction) ? PartitionContraction(sharded)
+                                           : PartitionByFactors(sharded);
   }
 }
 

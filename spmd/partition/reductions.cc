@@ -80,12 +80,6 @@ Instruction* ReduceInOrder(const ShardedOp& sharded, Dims reduced) {
   return sharded.Clone(operands);
 }
 
-}  // namespace
-
-Instruction* PartitionDot(const ShardedOp& sharded) {
-  return sharded.Clone(MaskContraction(sharded, sharded.op.as<DotAttrs>()));
-}
-
 // A device multiplies only the rows of its own groups, which it first moves to the front.
 Instruction* PartitionRaggedDot(const ShardedOp& sharded) {
   Builder& builder = sharded.builder;
@@ -121,6 +115,14 @@ Instruction* PartitionRaggedDot(const ShardedOp& sharded) {
   if (contracts) return product;
   return Shift(builder, product, dim_of_rows(rule.results[0]),
                builder.Unary(kNegate, local.first_row), rows);
+}
+
+}  // namespace
+
+Instruction* PartitionContraction(const ShardedOp& sharded) {
+  if (sharded.op.is(kRaggedDot)) return PartitionRaggedDot(sharded);
+  if (!sharded.op.is(kDot)) return PartitionByFactors(sharded);
+  return sharded.Clone(MaskContraction(sharded, sharded.op.as<DotAttrs>()));
 }
 
 Instruction* PartitionReduce(const ShardedOp& sharded) {

@@ -8,12 +8,11 @@
 #include <utility>
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/numbers.h>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "ir/ops/op_table.h"
 #include "spmd/axes.h"
-#include "spmd/import/shardy_syntax.h"
 #include "spmd/partition/partition_op.h"
 
 namespace meshloom::propagation {
@@ -67,10 +66,9 @@ bool IsToken(const Use& use) { return use.Get()->shape.is_token(); }
 
 // An opaque call is split only as its author's rule allows.
 absl::StatusOr<ShardingRule> RuleOfCustomCall(const Instruction& call) {
-  const std::string* text = FindAttribute(call.frontend_attributes, kShardingRuleAttribute);
-  const ShardingRule whole = WholeFactors(call);
-  if (text == nullptr) return whole;
-  MESHLOOM_ASSIGN(ShardingRule rule, ParseShardyRule(*text));
+  ShardingRule whole = WholeFactors(call);
+  if (call.hints.rule == nullptr) return whole;
+  const ShardingRule& rule = *call.hints.rule;
   auto same_rank = [](const Dims& a, const Dims& b) { return a.size() == b.size(); };
   if (!std::ranges::equal(rule.operands, whole.operands, same_rank) ||
       !std::ranges::equal(rule.results, whole.results, same_rank)) {
@@ -256,15 +254,12 @@ class GraphBuilder {
   void AddConstraint(Instruction& op) {
     const Use use{&op.parent(), &op, 0};
     const ShardingPtr sharding = DeclaredBy(op);
-    if (const std::string* group = FindAttribute(op.frontend_attributes, kShardingGroupAttribute)) {
+    if (const std::optional<int64_t> group = op.hints.sharding_group) {
       auto [known, added] = groups_.try_emplace({*group, op.dims()}, drafts_.size());
       if (!added) return JoinGroup(known->second, use, sharding);
     }
     Declare(AddTie(op, {use}, {{&op}}), sharding);
-    const std::string* allowed = FindAttribute(op.frontend_attributes, kAllowedDirectionAttribute);
-    if (int directions = 0; allowed != nullptr && absl::SimpleAtoi(*allowed, &directions)) {
-      graph_.nodes.back().directions = directions;
-    }
+    if (op.hints.allowed_directions) graph_.nodes.back().directions = *op.hints.allowed_directions;
   }
 
   void JoinGroup(int node, const Use& use, const ShardingPtr& sharding) {
@@ -440,7 +435,7 @@ class GraphBuilder {
   absl::flat_hash_map<const Computation*, double> runs_;
   absl::flat_hash_map<const Computation*, std::vector<int>> first_leaves_;  // By instruction.
   std::vector<int> leaf_values_;
-  std::map<std::pair<std::string, Dims>, int> groups_;
+  std::map<std::pair<int64_t, Dims>, int> groups_;
 };
 
 }  // namespace

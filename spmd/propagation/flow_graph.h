@@ -8,7 +8,6 @@
 
 #include <vector>
 
-#include "spmd/annotations.h"
 #include "spmd/propagation/splits.h"
 
 namespace meshloom::propagation {

@@ -125,7 +125,7 @@ class Propagation {
     std::string cause;
     if (AxesSize(layouts_[transfer.from].unreduced) > AxesSize(layouts_[transfer.to].unreduced)) {
       op = &SourceOfPartialSums(value);
-      const bool contracts = op->is(Opcode::kDot) || op->is(Opcode::kRaggedDot);
+      const bool contracts = Has(*op, kContraction);
       cause = contracts ? absl::StrCat("the contraction of ", Describe(*op), " was split")
                         : absl::StrCat(Describe(*op), " left a partial result on each device");
     } else if (op->is(Opcode::kShardingConstraint)) {

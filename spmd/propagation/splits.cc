@@ -6,21 +6,13 @@
 #include <utility>
 
 #include "spmd/axes.h"
+#include "spmd/costs.h"
 #include "spmd/partition/partition_op.h"
 
 namespace meshloom::propagation {
 namespace {
 
-// What work and memory are worth, in bytes sent. They are the same for every target, so a program
-// is partitioned the same way wherever it runs.
-constexpr double kCostPerByteTouched = 1.0 / 256;
-constexpr double kCostPerMultiply = 1.0 / 128;
-// Even where a matmul is tiny, repeating it on every device has to save a real share of the bytes.
-constexpr double kRepeatedMatmulCostPerByte = 1.0 / 4;
-
-bool IsMatmul(const Instruction* op) {
-  return op != nullptr && (op->is(Opcode::kDot) || op->is(Opcode::kRaggedDot));
-}
+bool IsMatmul(const Instruction* op) { return op != nullptr && Has(*op, kContraction); }
 
 bool Exchanges(const Factor& factor) { return factor.kind == Factor::Kind::kExchanged; }
 

@@ -114,14 +114,27 @@ bool HasShortPasses(const MatmulPlan& plan) {
   return plan.passes.size > 1 && plan.k.size < kFullSpeedSize;
 }
 
-MatmulLimits LimitsFor(const Instruction& dot, InstructionSpan operands, bool in_cublas) {
+bool LibraryTakes(ElementType lhs, ElementType rhs, ElementType result, const Target& target) {
+  using enum ElementType;
+  if (IsFloat8(lhs) && IsFloat8(rhs)) {
+    const bool in_units = target.has_fp8_units() && (lhs == kF8E4M3FN || rhs == kF8E4M3FN);
+    return (in_units || target.capabilities().takes_any_fp8) &&
+           (result == kF16 || result == kBF16 || result == kF32);
+  }
+  if (lhs != rhs) return false;
+  if (lhs == kS8) return result == kS32;
+  return IsFloat(lhs) && (result == lhs || (IsNarrowFloat(lhs) && result == kF32));
+}
+
+MatmulLimits LimitsFor(const Instruction& dot, InstructionSpan operands,
+                       const Capabilities& library) {
   const bool on_slices = std::ranges::any_of(operands, [](const Instruction* x) {
     while (IsView(*x) && !x->is(Opcode::kDynamicSlice)) x = x->operand(0);
     return x->is(Opcode::kDynamicSlice);
   });
-  return {.one_batch_stride = in_cublas,
+  return {.one_batch_stride = library.one_batch_stride,
           .on_slices = on_slices,
-          .eight_bit = in_cublas && ByteWidth(dot.operand(0)->type()) == 1};
+          .eight_bit = library.wants_aligned_rows && ByteWidth(dot.operand(0)->type()) == 1};
 }
 
 std::optional<MatmulPlan> PlanMatmul(const Instruction& dot, const MatmulStrides& strides,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "target/target.h"
 
 namespace meshloom {
 
@@ -37,6 +38,8 @@ struct MatmulStrides {
   Dims out;
 };
 
+bool LibraryTakes(ElementType lhs, ElementType rhs, ElementType result, const Target& target);
+
 // Libraries load matrices this many bytes at a time when every row starts on such a boundary.
 inline constexpr int64_t kMatrixAlignment = 16;
 
@@ -51,7 +54,8 @@ struct MatmulLimits {
 };
 
 // `operands` are those of the dot, or of the fusion that holds it.
-MatmulLimits LimitsFor(const Instruction& dot, InstructionSpan operands, bool in_cublas);
+MatmulLimits LimitsFor(const Instruction& dot, InstructionSpan operands,
+                       const Capabilities& library);
 
 // Nothing if the library cannot take these strides, or only as many small products.
 std::optional<MatmulPlan> PlanMatmul(const Instruction& dot, const MatmulStrides& strides,

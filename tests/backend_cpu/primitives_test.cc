@@ -107,7 +107,7 @@ TEST(Primitives, ComputeEveryElementwiseOp) {
     const bool logical = info.opcode == Op::kAnd || info.opcode == Op::kOr ||
                          info.opcode == Op::kXor || info.opcode == Op::kNot;
     for (ElementType type : kLaneTypes) {
-      if ((info.types >> static_cast<int>(type) & 1) == 0 || (type == kPred && !logical)) continue;
+      if (!info.types.contains(type) || (type == kPred && !logical)) continue;
       Check({info.opcode}, type, type);
     }
   }

@@ -29,7 +29,7 @@ TEST_P(EmulatedWaits, AreEachNeededAndMissed) {
   if (std::getenv("MESHLOOM_EMULATOR_SEED") == nullptr) GTEST_SKIP() << "needs the emulator";
   const std::string path =
       absl::StrCat(MESHLOOM_SOURCE_DIR "/tests/corpus/core/", GetParam(), "/module.hlo");
-  absl::StatusOr<Program> whole = Compile({ReadModuleOrProgram(path)->job.source,
+  absl::StatusOr<Program> whole = Compile({ReadModuleOrProgram(path)->job.module,
                                            *LoadTarget("h100"),
                                            {.collective_matmul = CollectiveMatmul::kAlways}});
   ASSERT_EQ(whole.status(), absl::OkStatus());

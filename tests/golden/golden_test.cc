@@ -14,17 +14,20 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <gtest/gtest.h>
 
 #include "codegen/codegen.h"
+#include "driver/options.h"
 #include "driver/run/expectation.h"
 #include "driver/run/run.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
 #include "ir/values/random_literal.h"
+#include "passes/order.h"
 #include "runtime/host/printer.h"
 #include "runtime/verifier/verifier.h"
 
@@ -45,6 +48,7 @@ struct Settings {
   bool show_kernels = false;
   bool show_remarks = false;
   bool fails = false;
+  bool hidden = false;
   bool evaluate = true;
   std::optional<std::pair<int64_t, int64_t>> integers;
 };
@@ -53,7 +57,8 @@ absl::StatusOr<Passes> StageOrPass(absl::string_view name) {
   const std::pair<absl::string_view, Passes (*)()> stages[] = {
       {"@import", ImportPipeline},    {"@simplify", SimplifyStage},     {"@expand", ExpandStage},
       {"@partition", PartitionStage}, {"@collective", CollectiveStage}, {"@overlap", OverlapStage},
-      {"@fusion", FusionStage},       {"@compile", CompilePipeline},
+      {"@rings", RingStage},          {"@layout", LayoutStage},         {"@fusion", FusionStage},
+      {"@compile", CompilePipeline},
   };
   for (const auto& [stage, passes] : stages) {
     if (name == stage) return passes();
@@ -63,9 +68,9 @@ absl::StatusOr<Passes> StageOrPass(absl::string_view name) {
 
 bool ParseOption(absl::string_view word, Settings& settings) {
   const auto [key, value] = std::pair<std::string, std::string>(absl::StrSplit(word, '='));
-  CompileOptions& options = settings.options;
-  if (key == "devices") return absl::SimpleAtoi(value, &options.devices.emplace());
-  if (key == "memory-limit") return absl::SimpleAtoi(value, &options.memory_limit.emplace());
+  const std::string keyword = absl::StrReplaceAll(key, {{"-", "_"}});
+  const absl::Status set = SetOption(settings.options, keyword, value.empty() ? "true" : value);
+  if (!absl::IsNotFound(set)) return set.ok();
   if (key == "integers") {
     const auto [low, high] = std::pair<std::string, std::string>(absl::StrSplit(value, ':'));
     auto& range = settings.integers.emplace();
@@ -73,23 +78,13 @@ bool ParseOption(absl::string_view word, Settings& settings) {
   }
   if (key == "target") {
     settings.target = value;
-  } else if (word == "collective-matmul=always") {
-    options.collective_matmul = CollectiveMatmul::kAlways;
-  } else if (word == "collective-matmul=never") {
-    options.collective_matmul = CollectiveMatmul::kNever;
-  } else if (word == "collective-matmul=auto") {
-    options.collective_matmul = CollectiveMatmul::kAuto;
-  } else if (word == "duplicate-windowed-loops") {
-    options.duplicate_windowed_loops = true;
-  } else if (word == "allow-tf32") {
-    options.allow_tf32 = true;
-  } else if (word == "drop-debug-callbacks") {
-    options.drop_debug_callbacks = true;
   } else if (word == "host" || word == "kernels") {
     settings.show_host = true;
     settings.show_kernels |= word == "kernels";
   } else if (word == "remarks") {
     settings.show_remarks = true;
+  } else if (word == "hidden") {
+    settings.hidden = true;
   } else if (word == "fails") {
     settings.fails = true;
   } else if (word == "no-evaluation") {
@@ -237,9 +232,12 @@ absl::StatusOr<std::string> RunFile(const fs::path& path, const std::string& inp
   MESHLOOM_ASSIGN(Target target, LoadTarget(settings.target));
   if (!target.is_cuda()) target.processors = kCores;
   const CompileJob job = {{path.filename().string(), input}, target, settings.options};
-  MESHLOOM_ASSIGN(const auto before, ParseModule(job.source));
+  MESHLOOM_ASSIGN(const auto before, job.module.NewGraph());
   Graph after = {before->Clone()};
   PassContext context = {job.target, job.options, after.remarks};
+  for (const Instruction* op : after.module->entry()->PostOrder()) {
+    if (settings.hidden) context.plan.exposed_shares[op->origin] = 0;
+  }
   const absl::Status status = RunPasses(settings.passes, *after.module, context);
   if (settings.fails) {
     if (status.ok()) return InternalError("the passes were meant to fail");
@@ -251,6 +249,7 @@ absl::StatusOr<std::string> RunFile(const fs::path& path, const std::string& inp
 
   std::optional<Program> program;
   if (settings.show_host) {
+    MESHLOOM_TRY(OrderInstructions(*after.module, context).status());
     program = {job};
     MESHLOOM_ASSIGN(program->host, GenerateProgram(*after.module, context));
     MESHLOOM_TRY(Verify(program->host, after.remarks));

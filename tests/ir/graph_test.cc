@@ -6,6 +6,7 @@
 
 #include <gmock/gmock.h>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "ir/builder.h"
 #include "ir/ops/op_table.h"

@@ -54,7 +54,7 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
   const Tolerances exact = {0, 0};
   CheckOptions options = {.seed = trial.seed, .load = {.timeout_seconds = 30}};
   if (backend == BackendKind::kReference) {
-    job.source.text = Print(*pure.module);
+    job.module = {"random.hlo", Print(*pure.module)};
     return CheckPasses(job, *pure.module, trial.arguments, exact, options);
   }
   MESHLOOM_ASSIGN(Program program, Compile(job));

@@ -61,8 +61,9 @@ class RandomSite {
   Instruction* Dot(Instruction* lhs, Instruction* rhs, const DotAttrs& attrs) {
     Instruction* dot = builder_.Dot(lhs, rhs, attrs, ElementType::kS32);
     const bool both_ways = lanes_ % 2 == 0 && Flip();
-    dot->frontend_attributes = {{"meshloom_direction", both_ways ? "bidirectional" : "forward"},
-                                {"meshloom_chunks", absl::StrCat(both_ways ? lanes_ / 2 : lanes_)}};
+    using enum RingDescriptor::Direction;
+    dot->hints = {.ring_direction = both_ways ? kBidirectional : kForward,
+                  .ring_chunks = both_ways ? lanes_ / 2 : lanes_};
     return dot;
   }
 
@@ -114,7 +115,7 @@ class RandomSite {
     Computation* combiner = builder_.Combiner(Flip() ? Opcode::kAdd : Opcode::kMaximum, x->type());
     if (collective == Opcode::kReduceScatter)
       return builder_.ReduceScatter(x, combiner, dim, groups);
-    for (Instruction* op : builder_.computation().PostOrder()) op->frontend_attributes.clear();
+    for (Instruction* op : builder_.computation().PostOrder()) op->hints = {};
     return builder_.AllReduce(x, combiner, groups);
   }
 

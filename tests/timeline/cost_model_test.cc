@@ -49,25 +49,26 @@ TEST(CostModel, ChargesMatmulsForTheirShapeAndType) {
 TEST(CostModel, BoundsCollectivesByLatencyAndThenByBandwidth) {
   const Target h100 = Named("h100");
   constexpr int64_t kLarge = int64_t{1} << 33;
-  const auto seconds = [&](Exchange exchange, const DeviceGroups& groups, int64_t bytes) {
+  const auto seconds = [&](CollectiveKind exchange, const DeviceGroups& groups, int64_t bytes) {
     return CollectiveCost(h100, exchange, groups, bytes).seconds;
   };
-  EXPECT_DOUBLE_EQ(seconds(Exchange::kAllReduce, Devices(8), 0),
+  EXPECT_DOUBLE_EQ(seconds(CollectiveKind::kAllReduce, Devices(8), 0),
                    h100.collective_launch_seconds + 14 * h100.intra_node.latency_seconds);
-  const auto bus_rate = [&](Exchange exchange, int64_t size) {
-    const double laps = exchange == Exchange::kAllReduce ? 2 : 1;
+  const auto bus_rate = [&](CollectiveKind exchange, int64_t size) {
+    const double laps = exchange == CollectiveKind::kAllReduce ? 2 : 1;
     return laps * (size - 1) / size * kLarge / seconds(exchange, Devices(size), kLarge);
   };
   // Larger groups get nearer to the link's rate, and the switch takes an all-reduce past it.
-  EXPECT_LT(bus_rate(Exchange::kAllGather, 2), 0.8 * bus_rate(Exchange::kAllGather, 8));
-  EXPECT_NEAR(bus_rate(Exchange::kAllGather, 8), 350e9, 20e9);
-  EXPECT_LT(bus_rate(Exchange::kAllReduce, 2), 370e9);
-  EXPECT_NEAR(bus_rate(Exchange::kAllReduce, 8), 470e9, 20e9);  // nccl-tests reports 480.
-  const double gather = seconds(Exchange::kAllGather, Devices(8), kLarge);
+  EXPECT_LT(bus_rate(CollectiveKind::kAllGather, 2), 0.8 * bus_rate(CollectiveKind::kAllGather, 8));
+  EXPECT_NEAR(bus_rate(CollectiveKind::kAllGather, 8), 350e9, 20e9);
+  EXPECT_LT(bus_rate(CollectiveKind::kAllReduce, 2), 370e9);
+  EXPECT_NEAR(bus_rate(CollectiveKind::kAllReduce, 8), 470e9, 20e9);  // nccl-tests reports 480.
+  const double gather = seconds(CollectiveKind::kAllGather, Devices(8), kLarge);
   // One device a node has one network card; eight share the load.
-  EXPECT_NEAR(0.875 * kLarge / seconds(Exchange::kAllGather, Devices(8, 8), kLarge), 50e9, 2e9);
-  EXPECT_LT(seconds(Exchange::kAllGather, Devices(16), kLarge), 1.1 * gather);
-  EXPECT_NEAR(0.5 * kLarge / seconds(Exchange::kAllToAll, Devices(16), kLarge), 50e9, 1e9);
+  EXPECT_NEAR(0.875 * kLarge / seconds(CollectiveKind::kAllGather, Devices(8, 8), kLarge), 50e9,
+              2e9);
+  EXPECT_LT(seconds(CollectiveKind::kAllGather, Devices(16), kLarge), 1.1 * gather);
+  EXPECT_NEAR(0.5 * kLarge / seconds(CollectiveKind::kAllToAll, Devices(16), kLarge), 50e9, 1e9);
 }
 
 TEST(CostModel, ChargesOtherWorkForATransfer) {
@@ -97,8 +98,8 @@ TEST(Targets, OfVersion1StillLoad) {
   EXPECT_EQ(old.collective_processors, 16);
   // As the release that wrote it predicted them.
   EXPECT_NEAR(MatmulSeconds(old, Half(1024, 4096, 4096)), 44e-6, 1e-6);
-  EXPECT_NEAR(CollectiveCost(old, Exchange::kAllReduce, Devices(8), 8).seconds, 15e-6, 1e-7);
-  EXPECT_NEAR(CollectiveCost(old, Exchange::kAllGather, Devices(8), 1 << 30).seconds, 2.57e-3,
+  EXPECT_NEAR(CollectiveCost(old, CollectiveKind::kAllReduce, Devices(8), 8).seconds, 15e-6, 1e-7);
+  EXPECT_NEAR(CollectiveCost(old, CollectiveKind::kAllGather, Devices(8), 1 << 30).seconds, 2.57e-3,
               1e-5);
 
   const Target again = *ParseTarget("printed", PrintTarget(old));

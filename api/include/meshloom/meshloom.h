@@ -52,6 +52,10 @@ struct CompileSettings {
   bool allow_tf32 = false;
   bool drop_debug_callbacks = false;
   std::optional<int64_t> memory_limit;
+
+  // Sets any field but the target, from what its flag would be given: Set("memory_limit", "80GB").
+  absl::Status Set(const std::string& name, const std::string& value);
+  static std::vector<std::string> Names();  // That Set takes.
 };
 
 class CompiledProgram {

@@ -1,15 +1,13 @@
-// Shape rules of reductions, windows, sorts and random bits.
+// Shape rules of reductions, windows and sorts.
 
 #include "ir/ops/shape_rules/rules.h"
 
 namespace meshloom::shape_rules {
-namespace {
 
 absl::Status CheckInit(const Instruction& init, const Instruction& array) {
   return ExpectShape("the initial value", init.shape, Shape::Scalar(array.type()));
 }
 
-// Checks operands that are some arrays and then an initial value for each, and returns the arrays.
 absl::StatusOr<InstructionSpan> ReducedArrays(const ShapeQuery& query) {
   if (query.operands.size() % 2 != 0) return BadInput("each array needs an initial value");
   const InstructionSpan arrays = query.operands.first(query.operands.size() / 2);
@@ -33,8 +31,6 @@ absl::StatusOr<Dims> CountWindows(const ShapeQuery& query) {
   return WindowCounts(query.operands[0]->dims(), query.attrs.as<WindowAttrs>().window);
 }
 
-}  // namespace
-
 absl::StatusOr<Shape> Reduce(const ShapeQuery& query) {
   MESHLOOM_ASSIGN(const InstructionSpan arrays, ReducedArrays(query));
   const Shape& shape = arrays[0]->shape;
@@ -55,23 +51,6 @@ absl::StatusOr<Shape> Cumulative(const ShapeQuery& query) {
   return OneOrTuple(ShapesOf(arrays));
 }
 
-absl::StatusOr<Shape> ReduceWindow(const ShapeQuery& query) {
-  MESHLOOM_ASSIGN(const InstructionSpan arrays, ReducedArrays(query));
-  MESHLOOM_ASSIGN(const Dims counts, CountWindows(query));
-  return OneOrTuple(arrays, counts);
-}
-
-absl::StatusOr<Shape> SelectAndScatter(const ShapeQuery& query) {
-  const InstructionSpan array = query.operands.first(1);
-  const Shape& shape = array[0]->shape;
-  MESHLOOM_ASSIGN(const Dims counts, CountWindows(query));
-  MESHLOOM_TRY(ExpectShape("the source", query.operands[1]->shape, shape.WithDims(counts)));
-  MESHLOOM_TRY(CheckInit(*query.operands[2], *array[0]));
-  MESHLOOM_TRY(CheckComparator(*query.called[0], array));
-  MESHLOOM_TRY(CheckCombiner(*query.called[1], array));
-  return shape;
-}
-
 absl::StatusOr<Shape> Windows(const ShapeQuery& query) {
   MESHLOOM_TRY(CheckInit(*query.operands[1], *query.operands[0]));
   MESHLOOM_ASSIGN(Dims dims, CountWindows(query));
@@ -85,28 +64,6 @@ absl::StatusOr<Shape> Sort(const ShapeQuery& query) {
       CheckOneDim(query.attrs.as<SortAttrs>().dimensions, query.operands[0]->shape.rank()));
   MESHLOOM_TRY(CheckComparator(*query.called[0], query.operands));
   return OneOrTuple(ShapesOf(query.operands));
-}
-
-absl::StatusOr<Shape> TopK(const ShapeQuery& query) {
-  const Shape& operand = query.operands[0]->shape;
-  const int64_t k = query.attrs.as<TopKAttrs>().k;
-  if (operand.rank() == 0 || k < 0 || k > operand.dims().back()) {
-    return BadInput("cannot take k=", k, " from the last dimension of ", operand.ToString());
-  }
-  const Shape values = operand.WithDim(operand.rank() - 1, k);
-  return Shape::Tuple({values, values.WithType(ElementType::kS32)});
-}
-
-absl::StatusOr<Shape> RngBitGenerator(const ShapeQuery& query) {
-  MESHLOOM_ASSIGN(const Shape declared, Declared(query));
-  if (declared.elements().size() != 2 || !declared.elements()[1].is_array()) {
-    return BadInput("the result must be a tuple of the new state and an array");
-  }
-  const Shape& state = query.operands[0]->shape;
-  if (state != Shape(ElementType::kU64, {2}) && state != Shape(ElementType::kU64, {3})) {
-    return BadInput("the state is ", state.ToString(), ", but must be u64[2] or u64[3]");
-  }
-  return Shape::Tuple({state, declared.elements()[1]});
 }
 
 }  // namespace meshloom::shape_rules

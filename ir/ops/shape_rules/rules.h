@@ -23,10 +23,20 @@ Rule Reverse, Slice, Transpose;
 Rule Gather, Scatter;
 
 // contraction.cc
-Rule Dot, RaggedDot, Convolution;
+Rule Dot;
+// A contraction may accumulate in a type other than its operands'.
+ElementType ContractionType(const ShapeQuery& query);
+// `rhs_group` are dimensions of the right operand that do not reach the result.
+absl::StatusOr<Dims> DotDims(const Shape& lhs, const Shape& rhs, const DotAttrs& dot,
+                             DimSpan rhs_group = {});
 
 // reduction.cc
-Rule Reduce, Cumulative, ReduceWindow, SelectAndScatter, Windows, Sort, TopK, RngBitGenerator;
+Rule Reduce, Cumulative, Windows, Sort;
+absl::Status CheckInit(const Instruction& init, const Instruction& array);
+absl::Status CheckComparator(const Computation& comparator, InstructionSpan arrays);
+// Checks operands that are some arrays and then an initial value for each, and returns the arrays.
+absl::StatusOr<InstructionSpan> ReducedArrays(const ShapeQuery& query);
+absl::StatusOr<Dims> CountWindows(const ShapeQuery& query);
 
 // collective.cc
 Rule AllGather, AllReduce, AllToAll, OperandShapes, ReduceScatter;

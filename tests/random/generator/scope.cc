@@ -5,8 +5,8 @@
 #include <memory>
 #include <utility>
 
+#include "ir/ops/composite/parts.h"
 #include "ir/values/narrow_float.h"
-#include "passes/expand/expand_each.h"
 
 namespace meshloom::random_programs {
 namespace {
@@ -213,7 +213,7 @@ Opcode AnyOp(Draw& draw, ElementType type, bool (*filter)(const OpInfo&)) {
   for (const OpInfo& info : AllOps()) {
     const bool plain = info.arity <= 2 && info.default_attrs == nullptr &&
                        info.opcode != kConvert && info.opcode != kIsFinite;
-    const bool takes_type = (info.types >> static_cast<int>(type) & 1) != 0;
+    const bool takes_type = info.types.contains(type);
     if (Has(info.opcode, kElementwise) && plain && takes_type && filter(info)) {
       opcodes.push_back(info.opcode);
     }

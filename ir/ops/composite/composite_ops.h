@@ -1,0 +1,20 @@
+#pragma once
+
+// Ops that are defined by a decomposition, each in one file of this folder.
+
+#include "ir/builder.h"
+#include "ir/ops/op_row.h"
+
+namespace meshloom {
+
+OpInfo ConvolutionOp();
+OpInfo RaggedDotOp();
+OpInfo ReduceWindowOp();
+OpInfo RngBitGeneratorOp();
+OpInfo SelectAndScatterOp();
+OpInfo TopKOp();
+
+inline constexpr OpInfo (*kCompositeOps[])() = {
+    ConvolutionOp, RaggedDotOp, ReduceWindowOp, RngBitGeneratorOp, SelectAndScatterOp, TopKOp};
+
+}  // namespace meshloom
