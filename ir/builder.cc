@@ -68,9 +68,9 @@ bool Builder::HasDim(const Instruction& x, int64_t dim) {
 
 Instruction* Builder::Infer(Opcode opcode, const Shape* declared, InstructionSpan operands,
                             Attrs attrs, std::vector<Computation*> called) {
-  const auto default_attrs = Info(opcode).default_attrs;
+  const Attrs* default_attrs = Info(opcode).default_attrs;
   if (default_attrs != nullptr && std::holds_alternative<NoAttrs>(attrs.variant())) {
-    attrs = default_attrs();
+    attrs = *default_attrs;
   }
   absl::StatusOr<Shape> shape = InferShape({opcode, operands, attrs, called, declared});
   if (!shape.ok()) {

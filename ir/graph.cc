@@ -155,9 +155,9 @@ Instruction* Computation::Add(Opcode opcode, Shape shape, InstructionSpan operan
                               std::vector<Computation*> called) {
   Instruction* added = instructions_.emplace_back(new Instruction(*this, id_bound(), opcode)).get();
   added->shape = std::move(shape);
-  const auto default_attrs = Info(opcode).default_attrs;
+  const Attrs* default_attrs = Info(opcode).default_attrs;
   const bool omitted = default_attrs != nullptr && std::holds_alternative<NoAttrs>(attrs.variant());
-  added->attrs = omitted ? default_attrs() : std::move(attrs);
+  added->attrs = omitted ? *default_attrs : std::move(attrs);
   added->called = std::move(called);
   added->SetOperands(operands);
   if (opcode == Opcode::kParameter) {

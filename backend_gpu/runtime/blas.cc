@@ -243,7 +243,7 @@ absl::StatusOr<std::unique_ptr<Blas>> Blas::Make(Gpu& gpu, bool shares_gpu) {
 
 absl::StatusOr<std::shared_ptr<Blas::Plan>> Blas::MakePlan(const BlasProblem& problem,
                                                            std::byte* workspace,
-                                                           Trial try_out) const {
+                                                           const Trial& try_out) const {
   auto plan = std::make_shared<Plan>(Plan{.problem = problem});
   MESHLOOM_ASSIGN(plan->operation, MakeOperation(problem));
   MESHLOOM_ASSIGN(plan->a, MakeLayout(problem.a, problem));
@@ -276,7 +276,7 @@ absl::StatusOr<std::shared_ptr<Blas::Plan>> Blas::MakePlan(const BlasProblem& pr
 }
 
 absl::StatusOr<const Blas::Plan*> Blas::PlanFor(const BlasProblem& problem, std::byte* workspace,
-                                                Trial try_out) {
+                                                const Trial& try_out) {
   if (const auto known = plans_.find(problem); known != plans_.end()) return known->second.get();
   // An older library refuses even the attributes that it does not know.
   absl::StatusOr<std::shared_ptr<Plan>> plan = MakePlan(problem, workspace, try_out);

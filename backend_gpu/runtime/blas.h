@@ -3,10 +3,9 @@
 // cuBLASLt, in its own column-major terms: D = epilogue(alpha * op(A) . op(B) + beta * C).
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
-
-#include <absl/functional/function_ref.h>
 
 #include "backend_gpu/runtime/gpu.h"
 
@@ -61,15 +60,15 @@ class Blas {
 
   // The library may refuse to run an algorithm that its heuristic offered. So each is given to
   // `try_out`, until one is not refused. Null if none is left. A problem is planned once.
-  using Trial = absl::FunctionRef<absl::Status(const Plan&)>;
+  using Trial = std::function<absl::Status(const Plan&)>;
   absl::StatusOr<const Plan*> PlanFor(const BlasProblem& problem, std::byte* workspace,
-                                      Trial try_out);
+                                      const Trial& try_out);
   absl::Status Run(const Plan& plan, const BlasOperands& operands, std::byte* workspace,
                    CUstream stream) const;
 
  private:
   absl::StatusOr<std::shared_ptr<Plan>> MakePlan(const BlasProblem& problem, std::byte* workspace,
-                                                 Trial try_out) const;
+                                                 const Trial& try_out) const;
 
   std::shared_ptr<void> handle_;
   int64_t workspace_bytes_ = 0;

@@ -6,6 +6,7 @@
 #include "codegen/lowering/placement.h"
 #include "codegen/lowering/views.h"
 #include "ir/analysis/dataflow.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

@@ -28,10 +28,8 @@ struct Op : OpInfo {
   }
   template <typename T>
   Op& With() {
-    default_attrs = [] {
-      static const auto* const defaults = new Attrs(T());
-      return *defaults;
-    };
+    static const auto* const defaults = new Attrs(T());
+    default_attrs = defaults;
     return *this;
   }
   Op& Splits(ShardingRule (*rule)(const Instruction&)) {

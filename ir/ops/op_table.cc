@@ -215,8 +215,9 @@ absl::StatusOr<Shape> CheckAndInfer(const OpInfo& info, const ShapeQuery& query)
     if (info.types.contains(operand->type())) continue;
     return BadInput("an operand cannot be ", operand->shape.ToString());
   }
-  const Attrs defaults = info.default_attrs == nullptr ? Attrs() : info.default_attrs();
-  if (query.attrs.variant().index() != defaults.variant().index()) {
+  const size_t kind = info.default_attrs != nullptr ? info.default_attrs->variant().index()
+                                                    : kAttributesIndex<NoAttrs>;
+  if (query.attrs.variant().index() != kind) {
     return InternalError("it has the attributes of another op");
   }
   if (!info.calls_list) {

@@ -60,7 +60,7 @@ struct OpInfo {
   uint32_t traits = 0;
   TypeSet types;         // Of its operands.
   int instructions = 1;  // For one f32 element, as compiled for an H100.
-  Attrs (*default_attrs)() = nullptr;
+  const Attrs* default_attrs = nullptr;
   std::array<const char*, 2> called = {};  // The attributes that name its computations.
   bool calls_list = false;                 // called[0] names any number of them.
   absl::StatusOr<Shape> (*infer_shape)(const ShapeQuery&) = nullptr;

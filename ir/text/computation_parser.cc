@@ -170,8 +170,8 @@ class ComputationParser {
     if (!in_.ok()) return;
     statement.op = *op;
     const bool is_rewritten = op->form != Form::kPlain && op->form != Form::kStart;
-    const auto default_attrs = Info(op->opcode).default_attrs;
-    if (default_attrs != nullptr && !is_rewritten) statement.attrs = default_attrs().variant();
+    const Attrs* default_attrs = Info(op->opcode).default_attrs;
+    if (default_attrs != nullptr && !is_rewritten) statement.attrs = default_attrs->variant();
     const bool needs_shape =
         op->form == Form::kStart || op->form == Form::kBitcast || op->opcode == Opcode::kConstant;
     if (needs_shape && !statement.declared) {

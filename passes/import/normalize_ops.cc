@@ -4,6 +4,7 @@
 
 #include "ir/analysis/queries.h"
 #include "ir/builder.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {

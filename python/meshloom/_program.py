@@ -37,7 +37,7 @@ class Options(LoadOptions, total=False):
     duplicate_windowed_loops: bool
     allow_tf32: bool
     drop_debug_callbacks: bool
-    memory_limit: int
+    memory_limit: int | str
     cache_dir: Path
 
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/analysis/queries.h"
 #include "spmd/overlap/pipelines.h"
 #include "target/cost_model.h"
 

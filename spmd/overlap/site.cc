@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
 #include "spmd/overlap/ring.h"
 
 namespace meshloom::overlap {

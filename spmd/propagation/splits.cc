@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/ops/op_table.h"
 #include "spmd/axes.h"
 #include "spmd/costs.h"
 #include "spmd/partition/partition_op.h"

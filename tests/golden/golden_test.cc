@@ -49,6 +49,7 @@ struct Settings {
   bool show_remarks = false;
   bool fails = false;
   bool hidden = false;
+  bool in_order = false;
   bool evaluate = true;
   std::optional<std::pair<int64_t, int64_t>> integers;
 };
@@ -83,6 +84,8 @@ bool ParseOption(absl::string_view word, Settings& settings) {
     settings.show_kernels |= word == "kernels";
   } else if (word == "remarks") {
     settings.show_remarks = true;
+  } else if (word == "in-order") {
+    settings.in_order = true;
   } else if (word == "hidden") {
     settings.hidden = true;
   } else if (word == "fails") {
@@ -245,7 +248,7 @@ absl::StatusOr<std::string> RunFile(const fs::path& path, const std::string& inp
   }
   MESHLOOM_TRY(status);
   MESHLOOM_TRY(CheckRoundTrip(*after.module));
-  after.module = InPortableOrder(*after.module);
+  if (!settings.in_order) after.module = InPortableOrder(*after.module);
 
   std::optional<Program> program;
   if (settings.show_host) {

@@ -146,6 +146,12 @@ def test_saves_and_caches(matmul: meshloom.Program, tmp_path: Path) -> None:
     assert any((tmp_path / "cache").iterdir())
 
 
+def test_every_option_is_a_typed_keyword() -> None:
+    assert set(meshloom._core.CompileSettings.names()) <= meshloom.Options.__optional_keys__
+    with pytest.raises(meshloom.InputError, match="memory limit of 10 B"):
+        meshloom.compile(MATMUL, memory_limit="10B")
+
+
 def test_compiles_for_a_target_that_is_absent() -> None:
     program = meshloom.compile(MATMUL, target="h100", collective_matmul="always")
     assert program.statistics()["windowed_loops"] == 1
