@@ -8,6 +8,7 @@
 #include "api/internals.h"
 #include "driver/run/run.h"
 #include "driver/stopwatch.h"
+#include "ir/mesh/sharding.h"
 #include "runtime/cluster/cluster.h"
 
 namespace meshloom {

@@ -7,5 +7,6 @@ target_include_directories(meshloom_backend_cpu SYSTEM PRIVATE ${MESHLOOM_DNNL_I
 target_link_libraries(meshloom_backend_cpu PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 # Highway's library is called only by its assertions, and is slow to load.
 target_link_options(meshloom_backend_cpu INTERFACE $<$<PLATFORM_ID:Linux>:LINKER:--as-needed>)
-# Optimized in every build type. Without contraction a value has the same bits however it is fused.
-target_compile_options(meshloom_backend_cpu PRIVATE -O2 -ffp-contract=off)
+# Optimized even for debugging. Without contraction a value has the same bits however it is fused.
+target_compile_options(meshloom_backend_cpu PRIVATE
+  $<$<NOT:$<CONFIG:Unoptimized>>:-O2> -ffp-contract=off)

@@ -121,6 +121,7 @@ class PlanSearch {
   // The longer that a module takes to lower, the more of its step must be left to gain. No plan
   // computes for less time than the one without rings.
   bool IsWorthAnotherPlan() {
+    if (Excess(Best()) > 0) return true;
     constexpr double kSizeThatNothingRepays = 25'000;
     const double size = InstructionCount(*partitioned_.module) / kSizeThatNothingRepays;
     const Timeline& plain = tried_[0].timeline;
@@ -171,9 +172,12 @@ class PlanSearch {
 
   // Says, of each ring that another plan had, why the whole program does without.
   void ExplainNoRings(Evaluation& plain) const {
-    const auto other =
-        std::ranges::find_if(tried_, [&](const Evaluation& each) { return &each != &plain; });
-    if (other == tried_.end()) return;
+    const auto other = std::ranges::max_element(tried_, {}, [&](const Evaluation& each) {
+      const bool as_asked = each.plan.collective_matmul == job_.options.collective_matmul &&
+                            each.plan.exposed_shares.empty();
+      return std::pair(&each != &plain, as_asked);
+    });
+    if (&*other == &plain) return;
     const std::string reason =
         Excess(*other) > Excess(plain)
             ? absl::StrCat("not overlapped: with its loops the program needs ",

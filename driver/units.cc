@@ -47,6 +47,7 @@ std::string Counted(int64_t count, absl::string_view noun) {
 }
 
 absl::StatusOr<int64_t> ParseBytes(absl::string_view text) {
+  if (int64_t exact = 0; absl::SimpleAtoi(text, &exact) && exact >= 0) return exact;
   const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   absl::string_view number = absl::StripSuffix(lower, "b");
   const double base = absl::ConsumeSuffix(&number, "i") ? 1024 : 1000;

@@ -83,22 +83,25 @@ class FlagSet {
       CompileOptions scratch;
       return SetOption(scratch, name, given[name] = text);
     };
-    const char* kind = row.kind == OptionInfo::kCount  ? "N"
-                       : row.kind == OptionInfo::kSize ? "SIZE"
-                                                       : row.choices;
-    CLI::Option& option = Value(FlagOf(row), kind, row.help, keep);
-    if (row.kind == OptionInfo::kSwitch) option.expected(0);
+    if (row.kind == OptionInfo::kSwitch) {
+      const auto turn = [keep](int64_t count) { keep(count > 0 ? "true" : "false").IgnoreError(); };
+      command_.add_flag_function(FlagOf(row), turn, row.help);
+    } else if (row.kind == OptionInfo::kChoice) {
+      Value(FlagOf(row), row.choices, row.help, keep);
+    } else {
+      Value(FlagOf(row), row.kind == OptionInfo::kSize ? "SIZE" : "N", row.help, keep);
+    }
   }
 
  private:
-  CLI::Option& Value(const std::string& name, const std::string& kind, const std::string& help,
-                     const Parse& parse) {
+  void Value(const std::string& name, const std::string& kind, const std::string& help,
+             const Parse& parse) {
     const auto apply = [name, parse](const CLI::results_t& texts) {
       const absl::Status status = parse(texts.back());
       if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
       return true;
     };
-    return *command_.add_option(name, apply, help)->type_name(kind)->take_last();
+    command_.add_option(name, apply, help)->type_name(kind)->take_last();
   }
 
   CLI::App& command_;

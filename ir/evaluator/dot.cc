@@ -9,26 +9,27 @@
 namespace meshloom::evaluator {
 namespace {
 
-// The elements of `array`, transposed, as they enter the products of a contraction that gives a
-// `result_type`.
-Words Arranged(const Literal& array, DimSpan permutation, ElementType result_type,
-               const DotPrecision& precision, const Noise& noise) {
-  Words words = ToWords(Transposed(array, permutation));
-  ElementType type = array.shape().type();
-  const auto convert = [&](ElementType to) {
-    for (Word& word : words) word = ConvertWord(type, to, word);
-    type = to;
-  };
-  const DotAlgorithmInfo& algorithm = precision.info();
-  if (IsFloat(result_type) && algorithm.operands) convert(*algorithm.operands);
-  if (IsFloat(result_type) && algorithm.tf32) {
-    for (Word& word : words)
+// Reads an operand's elements as they enter the products of a dot that gives a `result_type`.
+struct Factors {
+  Word operator()(int64_t offset) const {
+    Word word = WordAt(array, offset);
+    ElementType type = array.shape().type();
+    if (IsFloat(result_type) && algorithm.operands) {
+      word = ConvertWord(type, *algorithm.operands, word);
+      type = *algorithm.operands;
+    }
+    if (IsFloat(result_type) && algorithm.tf32) {
       word = ReducePrecision(type, {kTf32ExponentBits, kTf32MantissaBits}, word);
+    }
+    return noise(IsFloat(type) == IsFloat(result_type) ? word
+                                                       : ConvertWord(type, result_type, word));
   }
-  if (IsFloat(type) != IsFloat(result_type)) convert(result_type);
-  for (Word& word : words) word = noise(word);
-  return words;
-}
+
+  const Literal& array;
+  ElementType result_type;
+  const DotAlgorithmInfo& algorithm;
+  const Noise& noise;
+};
 
 Literal FromSums(const Shape& shape, Words sums, const DotPrecision& precision,
                  const Noise& noise) {
@@ -67,13 +68,21 @@ Literal Dot(const Instruction& op, const Literal& lhs, const Literal& rhs,
   const int64_t n = Product(Pick(right.dims(), rhs_free));
 
   const Noise noise = Noise::OfProducts(op, lhs, rhs, k, jitter);
-  const Words a = Arranged(lhs, Concat(dot.lhs_batch, lhs_free, dot.lhs_contracting), op.type(),
-                           dot.precision, noise);
-  const Words b = Arranged(rhs, Concat(rhs_leading, rhs_free), op.type(), dot.precision, noise);
+  const Factors a = {lhs, op.type(), dot.precision.info(), noise};
+  const Literal matrices = Transposed(rhs, Concat(rhs_leading, rhs_free));
+  Words b(right.element_count());
+  const Factors of_matrices = {matrices, op.type(), a.algorithm, noise};
+  for (int64_t i = 0; i < b.size(); ++i) b[i] = of_matrices(i);
+
+  // The left side is read where it lies, since a convolution's windows make it large.
+  const Dims rows = OffsetsAlong(left, Concat(dot.lhs_batch, lhs_free));
+  const Dims terms = OffsetsAlong(left, dot.lhs_contracting);
   Words sums(op.shape.element_count(), 0);
-  for (int64_t i = 0; i < a.size(); ++i) {
-    const int64_t row = i / k;
-    AddScaled(op.type(), a[i], b.data() + (row / m * k + i % k) * n, sums.data() + row * n, n);
+  for (int64_t row = 0; row < rows.size(); ++row) {
+    for (int64_t i = 0; i < k; ++i) {
+      AddScaled(op.type(), a(rows[row] + terms[i]), b.data() + (row / m * k + i) * n,
+                sums.data() + row * n, n);
+    }
   }
   return FromSums(op.shape, std::move(sums), dot.precision, noise);
 }

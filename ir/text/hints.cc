@@ -14,20 +14,21 @@ struct HintSyntax {
   absl::Span<const absl::string_view> words;
   int64_t low = 0;
   int64_t high = INT64_MAX;
-  bool is_foreign = false;  // Its owner may know more values, so those are passed over.
+  bool is_strict = false;  // Any other value is an error, and is not just passed over.
 };
 
 void ForEachHint(auto& hints, auto visit) {
-  visit(HintSyntax{.key = "xla.sdy.sharding_group_id"}, hints.sharding_group);
-  visit(HintSyntax{.key = "xla.sdy.allowed_direction", .high = 3, .is_foreign = true},
-        hints.allowed_directions);
+  visit(HintSyntax{.key = "xla.sdy.sharding_group_id", .low = INT64_MIN}, hints.sharding_group);
+  visit(HintSyntax{.key = "xla.sdy.allowed_direction", .high = 3}, hints.allowed_directions);
   visit(HintSyntax{.key = "_xla_collective_matmul",
-                   .words = {"always", "none", "lhs_ag", "rhs_ag", "rs"},
-                   .is_foreign = true},
+                   .words = {"always", "none", "lhs_ag", "rhs_ag", "rs"}},
         hints.windowing);
-  visit(HintSyntax{.key = "meshloom_direction", .words = {"forward", "bidirectional"}},
-        hints.ring_direction);
-  visit(HintSyntax{.key = "meshloom_chunks", .low = 1, .high = 64}, hints.ring_chunks);
+  visit(
+      HintSyntax{
+          .key = "meshloom_direction", .words = {"forward", "bidirectional"}, .is_strict = true},
+      hints.ring_direction);
+  visit(HintSyntax{.key = "meshloom_chunks", .low = 1, .high = 64, .is_strict = true},
+        hints.ring_chunks);
   visit(HintSyntax{.key = "meshloom_widened", .words = {"false", "true"}}, hints.widened);
   visit(HintSyntax{.key = "meshloom_windowed", .high = INT32_MAX}, hints.windowed);
 }
@@ -40,7 +41,7 @@ absl::StatusOr<int64_t> ParseHint(const HintSyntax& syntax, absl::string_view te
   }
   // MLIR follows a number with its type.
   int64_t number = 0;
-  const bool parsed = absl::SimpleAtoi(text.substr(0, text.find(':')), &number);
+  const bool parsed = absl::SimpleAtoi(text.substr(0, text.find(" :")), &number);
   if (parsed && number >= syntax.low && number <= syntax.high) return number;
   return BadInput(syntax.key, " must be a number from ", syntax.low, " to ", syntax.high);
 }
@@ -53,7 +54,7 @@ absl::Status TakeHints(FrontendAttributes& attributes, Hints& hints) {
     const std::string* text = FindAttribute(attributes, syntax.key);
     if (text == nullptr) return;
     const absl::StatusOr<int64_t> number = ParseHint(syntax, *text);
-    if (!number.ok()) return status.Update(syntax.is_foreign ? absl::OkStatus() : number.status());
+    if (!number.ok()) return status.Update(syntax.is_strict ? number.status() : absl::OkStatus());
     hint = static_cast<T>(*number);
     std::erase_if(attributes, [&](const auto& entry) { return entry.first == syntax.key; });
   });

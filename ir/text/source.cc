@@ -16,16 +16,16 @@ namespace {
 constexpr absl::string_view kUtf8Mark = "\xEF\xBB\xBF";
 constexpr absl::string_view kExportCall = "jax.jit(f).lower(*args).as_text(\"hlo\")";
 
-// Damaged text comes back as it is, and is then refused as binary.
+// What is no character is left out.
 std::string ToUtf8(std::string bytes, const char* encoding) {
   std::string text(2 * bytes.size(), '\0');
   char *in = bytes.data(), *out = text.data();
   size_t in_left = bytes.size(), out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
+  iconv_t converter = iconv_open("UTF-8//IGNORE", encoding);
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
   text.resize(out - text.data());
-  return in_left == 0 ? text : bytes;
+  return text;
 }
 
 // By its byte-order mark, or else by the zero bytes of its first characters. `high` is the place of

@@ -298,6 +298,8 @@ TEST(Text, FilesAsPeopleSaveThem) {
       Utf16(u"\uFEFF" + wide, false),
       Utf16(u"\uFEFF" + wide, true),
       Utf16(wide, false),
+      Utf16(wide, false) + "\n",
+      Utf16(u"// \xD800 \n" + wide, false),
   };
   for (const std::string& form : forms) EXPECT_EQ(Reprinted(form), plain);
 }

@@ -124,6 +124,22 @@ TEST(MemoryLimit, CostsTimeAndThenFailsWithTheSizeNeeded) {
   EXPECT_FALSE(ForH100(text, {.memory_limit = needed - 1}).ok());
 }
 
+// Other work hides the gather, so a ring gains no time. But only a ring fits.
+TEST(MemoryLimit, IsMetWhateverTheSizeOfTheModule) {
+  std::string text = R"(ENTRY main {
+    x = bf16[16384,8192] parameter(0), sharding={devices=[4,1]<=[4]}
+    w = bf16[8192,8192] parameter(1), sharding={devices=[1,4]<=[4]}
+    a = bf16[8192,8192] parameter(2), sharding={replicated}
+    b = dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    g = copy(x), sharding={replicated}
+    y = dot(g, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}, sharding={devices=[1,4]<=[4]}
+    s0 = f32[8] parameter(3))";
+  for (int i = 1; i <= 5000; ++i) absl::StrAppend(&text, "\n s", i, " = sine(s", i - 1, ")");
+  text += "\n ROOT t = tuple(y, b, s5000) }";
+  EXPECT_EQ(Outcome(text, kAuto).counts.windowed_loops, 0);
+  EXPECT_EQ(Outcome(text, kAuto, 600'000'000).counts.windowed_loops, 1);
+}
+
 // Without a loop, the gathered array fits in the memory of the result that is computed last.
 TEST(MemoryLimit, OverridesAlwaysWithAWarning) {
   const std::string text = GatherBesideWork(8192, 8192);
