@@ -48,6 +48,7 @@ Passes PipelineAfterOverlap() {
       CombineStage(),
       LayoutStage(),
       FusionStage(),
+      OrderStage(),
   });
 }
 

@@ -152,10 +152,11 @@ Passes FusionStage() {
           {"cse", EliminateCommonSubexpressions},  // Dots that need the same copy share it.
           {"remove-barriers", RemoveBarriers},
           {"fuse-library-epilogues", FuseLibraryEpilogues, kCountsReaders},
-          // After all rewriting, because a fusion hides its ops from other passes.
+          // Last, because a fusion hides its ops from other passes.
           {"fuse", Fuse},
-          {"order", OrderInstructions},
       });
 }
+
+Passes OrderStage() { return {{"order", OrderInstructions}}; }
 
 }  // namespace meshloom

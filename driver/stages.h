@@ -29,5 +29,6 @@ Passes RingStage();
 Passes CombineStage();
 Passes LayoutStage();
 Passes FusionStage();
+Passes OrderStage();
 
 }  // namespace meshloom

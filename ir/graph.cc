@@ -157,7 +157,8 @@ Instruction* Computation::Add(Opcode opcode, Shape shape, InstructionSpan operan
   added->shape = std::move(shape);
   const Attrs* default_attrs = Info(opcode).default_attrs;
   const bool omitted = default_attrs != nullptr && std::holds_alternative<NoAttrs>(attrs.variant());
-  added->attrs = omitted ? *default_attrs : std::move(attrs);
+  if (omitted) attrs = *default_attrs;
+  added->attrs = std::move(attrs);
   added->called = std::move(called);
   added->SetOperands(operands);
   if (opcode == Opcode::kParameter) {

@@ -310,7 +310,7 @@ absl::StatusOr<bool> OrderInstructions(Module& module, PassContext& /*context*/)
   }
   // Not before, since `host` goes by ids.
   for (const auto& [computation, order] : orders) computation->Reorder(order);
-  return !orders.empty();
+  return false;
 }
 
 }  // namespace meshloom

@@ -16,7 +16,7 @@ struct PassContext {
   Plan plan = {options.collective_matmul};
 };
 
-// Returns whether anything changed.
+// Returns whether any instruction changed, so that the module needs verifying.
 using PassFunction = absl::StatusOr<bool>(Module& module, PassContext& context);
 
 }  // namespace meshloom

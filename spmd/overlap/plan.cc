@@ -104,7 +104,7 @@ class Estimator {
       return RingSeconds(target_, chunks, 1, piece, transfer) + AddedSeconds(target_, transfer, 1);
     }
     if (kind_ == CollectiveKind::kReduceScatter) {
-      const double adding = KernelSeconds(target_, 3 * bytes_ / ring.pieces());
+      const double adding = KernelSeconds(target_, 3.0 * bytes_ / ring.pieces());
       piece += adding * (ring.size() - 1) / ring.size();
     }
     const int64_t directions = ring.lanes() / chunks;
