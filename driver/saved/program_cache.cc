@@ -29,15 +29,17 @@ bool IsEntry(const std::filesystem::path& path) {
          std::ranges::all_of(stem, absl::ascii_isxdigit);
 }
 
-// Keeps the entries that were used last, and always the very last. Other processes may be removing
-// the same files.
-void Trim(const std::string& folder, int64_t limit) {
+// Keeps the entries that were used last, and always `stored`, whatever the clocks say. Other
+// processes may be removing the same files.
+void Trim(const std::string& folder, const std::filesystem::path& stored, int64_t limit) {
   std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::path>> entries;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     if (IsEntry(entry.path())) entries.emplace_back(entry.last_write_time(error), entry.path());
   }
-  std::ranges::sort(entries, std::greater());
+  std::ranges::sort(entries, std::greater(), [&](const auto& entry) {
+    return std::pair(entry.second.filename() == stored.filename(), entry.first);
+  });
   for (const auto& [used, path] : entries) {
     const int64_t bytes = std::filesystem::file_size(path, error);
     if (!error) limit -= bytes;
@@ -62,8 +64,9 @@ absl::Status StoreCached(const std::string& folder, const Program& program) {
   MESHLOOM_TRY(CreateFolder(folder));
   const char* size = std::getenv("MESHLOOM_CACHE_SIZE");
   MESHLOOM_ASSIGN(const int64_t limit, ParseBytes(size != nullptr ? size : "2GiB"));
-  MESHLOOM_TRY(SaveProgram(program, EntryPath(folder, program.job)));
-  Trim(folder, limit);
+  const std::string path = EntryPath(folder, program.job);
+  MESHLOOM_TRY(SaveProgram(program, path));
+  Trim(folder, path, limit);
   return absl::OkStatus();
 }
 

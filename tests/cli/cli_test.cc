@@ -272,6 +272,7 @@ TEST_F(Cli, TheCacheIsBoundedAndNamesTheCallersFile) {
   ASSERT_EQ(Shell("cp a.hlo b.hlo && mkdir cache && touch cache/mine.meshloom"), 0);
   Meshloom("compile a.hlo --cache-dir=cache");
   EXPECT_THAT(Meshloom("run b.hlo --cache-dir=cache", 2), testing::StartsWith("b.hlo:1:"));
+  ASSERT_EQ(Shell("touch -d tomorrow cache/*"), 0);  // As another machine's clock might.
   EXPECT_EQ(
       Shell("MESHLOOM_CACHE_SIZE=1kB meshloom compile mlp.hlo --cache-dir=cache >/dev/null && "
             "grep -l w_gate cache/* >/dev/null && ls cache | wc -l"),
