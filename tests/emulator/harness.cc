@@ -36,7 +36,8 @@ CUdeviceptr Allocate(size_t bytes) {
   return address;
 }
 
-std::string CompileToPtx(const std::string& source, const std::string& arch) {
+// Leaves the PTX in `text`, or else the log.
+static bool RunNvrtc(const std::string& source, const std::string& arch, std::string& text) {
   nvrtcProgram program = nullptr;
   nvrtcCreateProgram(&program, source.c_str(), "test.cu", 0, nullptr, nullptr);
   const std::string target = "--gpu-architecture=" + arch;
@@ -44,11 +45,21 @@ std::string CompileToPtx(const std::string& source, const std::string& arch) {
   const bool compiled = nvrtcCompileProgram(program, 2, options) == NVRTC_SUCCESS;
   size_t size = 0;
   (compiled ? nvrtcGetPTXSize : nvrtcGetProgramLogSize)(program, &size);
-  std::string text(size, '\0');
+  text.resize(size);
   (compiled ? nvrtcGetPTX : nvrtcGetProgramLog)(program, text.data());
   nvrtcDestroyProgram(&program);
-  EXPECT_TRUE(compiled) << text;
+  return compiled;
+}
+
+std::string CompileToPtx(const std::string& source, const std::string& arch) {
+  std::string text;
+  EXPECT_TRUE(RunNvrtc(source, arch, text)) << text;
   return text;
+}
+
+bool Compiles(const std::string& source, const std::string& arch) {
+  std::string text;
+  return RunNvrtc(source, arch, text);
 }
 
 CUfunction LoadPtx(const std::string& ptx) {

@@ -10,7 +10,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "tests/emulator/core/formats.h"
+#include "tests/emulator/core/violation.h"
 #include "tests/emulator/harness.h"
+#include "tests/emulator/ptx/kernel.h"
 
 namespace meshloom::emulator {
 namespace {
@@ -114,6 +116,11 @@ const Case kCases[] = {
     {"fma.rn.bf16 %0,%1,%2,%3;", "hhhh", {0x3f88, 0x3f88, 0x0080}, 0x3f91},
     {"fma.rn.relu.f16 %0,%1,%1,%2;", "hhh", {0x3c00, 0xc000}, 0},
     {"neg.bf16x2 %0,%1;", "rr", {0x80003f80}, 0xbf80},
+    {"sub.rn.bf16x2 %0,%1,%2;", "rrr", {0x43084000, 0x43003f80}, 0x41003f80},
+    {"mul.rn.bf16x2 %0,%1,%2;", "rrr", {0x4040bf80, 0x40004000}, 0x40c0c000},
+    {"fma.rn.f16x2 %0,%1,%1,%2;", "rrr", {0x40004200, 0x3c00bc00}, 0x45004800},
+    {"min.bf16x2 %0,%1,%2;", "rrr", {0x7fff4000, 0x3f80bf80}, 0x3f80bf80},
+    {"max.NaN.f16x2 %0,%1,%2;", "rrr", {0x7e004000, 0x3c00bc00}, 0x7fff4000},
 
     {"set.ltu.u32.f32 %0,%1,%2;", "rrr", {kNan, 0}, 0xffffffff},
     {"set.ne.f32.f32 %0,%1,%2;", "rrr", {kNan, 0}, 0},
@@ -141,6 +148,8 @@ const Case kCases[] = {
     {"cvt.rn.bf16x2.f32 %0,%1,%2;", "rrr", {kOne, 0xffc00000}, 0x3f807fff},
     {"cvt.rna.tf32.f32 %0,%1;", "rr", {kOne + 0x1000}, kOne + 0x2000},
     {"cvt.rn.satfinite.e4m3x2.f32 %0,%1,%2;", "hrr", {0x7f800000, kOne}, 0x7e38},
+    {"cvt.rn.f16x2.f32 %0,%1,%2;", "rrr", {kOne, kMinus}, 0x3c008000},
+    {"cvt.rn.f16x2.e4m3x2 %0,%1;", "rh", {0x7e81}, 0x5f009800},
     {"cvt.rn.f16x2.e5m2x2 %0,%1;", "rh", {0x3c01}, 0x3c000100},
 };
 
@@ -164,6 +173,60 @@ TEST(Instructions, GiveTheBitsThatPtxDefines) {
   const std::vector<uint64_t> results = Download<uint64_t>(out, std::size(kCases));
   for (size_t i = 0; i < results.size(); ++i) {
     EXPECT_EQ(results[i], kCases[i].expected) << kCases[i].instruction;
+  }
+}
+
+bool Decodes(const std::string& body, const std::string& arch) {
+  const std::string text = absl::StrCat(".target ", arch, " .entry k() ", body);
+  try {
+    const ptx::ModuleSyntax module = ptx::Parse(text);
+    ptx::DecodeKernel(module, module.functions[0]);
+    return true;
+  } catch (const Violation&) {
+    return false;
+  }
+}
+
+TEST(Instructions, ExistFromTheSameTargetAsInTheAssembler) {
+  const std::pair<const char*, int> instructions[] = {
+      {"mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {r,r,r,r},{r,r},{r},{r,r,r,r}", 75},
+      {"mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r,r},{r,r,r,r},{r,r},{r,r}", 80},
+      {"mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {r,r,r,r},{r,r},{r},{r,r,r,r}", 80},
+      {"mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {r,r,r,r},{r,r},{r},{r,r,r,r}", 80},
+      {"mma.sync.aligned.m16n8k16.row.col.s32.s8.u8.s32 {r,r,r,r},{r,r},{r},{r,r,r,r}", 80},
+      {"ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {r,r},[r]", 75},
+      {"cp.async.wait_all", 80},
+      {"add.f16x2 r,r,r", 75},
+      {"min.f16x2 r,r,r", 80},
+      {"max.NaN.f32 r,r,r", 80},
+      {"fma.rn.relu.f16 h,h,h,h", 80},
+      {"fma.rn.bf16x2 r,r,r,r", 80},
+      {"neg.bf16 h,h", 80},
+      {"max.bf16x2 r,r,r", 80},
+      {"add.bf16x2 r,r,r", 90},
+      {"sub.bf16 h,h,h", 90},
+      {"mul.bf16x2 r,r,r", 90},
+      {"ex2.approx.ftz.bf16 h,h", 90},
+      {"set.lt.bf16x2.bf16x2 r,r,r", 90},
+      {"red.shared.add.noftz.bf16 [r],h", 90},
+      {"cvt.rn.bf16x2.f32 r,r,r", 80},
+      {"cvt.rn.f16x2.f32 r,r,r", 80},
+      {"cvt.f32.bf16 r,h", 80},
+      {"cvt.rn.bf16.s32 h,r", 90},
+      {"cvt.rna.tf32.f32 r,r", 80},
+      {"cvt.rn.tf32.f32 r,r", 90},
+      {"cvt.rn.f16x2.e4m3x2 r,h", 89},
+      {"max.f32 r,r,r,r", 100}};
+  const std::vector<int> targets = {75, 80, 89, 90, 100};
+  for (const auto& [instruction, oldest] : instructions) {
+    const std::string body = absl::StrCat("{.reg .b32 r; .reg .b16 h; ", instruction, ";}");
+    const std::string source = absl::StrCat("__global__ void k() { asm(\"", body, "\"); }");
+    for (size_t i = 0; i < targets.size() && targets[i] <= oldest; ++i) {
+      if (targets[i] < oldest && targets[i + 1] < oldest) continue;
+      const std::string arch = absl::StrCat("sm_", targets[i]);
+      EXPECT_EQ(Compiles(source, arch), targets[i] == oldest) << instruction << " on " << arch;
+      EXPECT_EQ(Decodes(body, arch), targets[i] == oldest) << instruction << " on " << arch;
+    }
   }
 }
 

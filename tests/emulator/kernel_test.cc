@@ -148,6 +148,58 @@ TEST_F(KernelTest, AsyncCopiesZeroFill) {
               ElementsAre(0, 0, 6, 5, 4, 3, 2, 1));
 }
 
+TEST_F(KernelTest, AsyncCopiesOfNothingNeedNoSource) {
+  EXPECT_THAT(Run(R"(
+    __shared__ __align__(16) int s[8];
+    const unsigned to = __cvta_generic_to_shared(s);
+    Copy(s, in + 4096, 0);
+    asm volatile("{.reg .pred p; setp.eq.s32 p, %2, 1;"
+                 "cp.async.ca.shared.global [%0 + 16], [%1], 8, p;"
+                 "cp.async.ca.shared.global [%0 + 24], [%1], 4, !p;"
+                 "cp.async.ca.shared.global [%0 + 28], [%1 + 4], 4;"
+                 "cp.async.wait_all;}" :: "r"(to), "l"(in), "r"(in[0]) : "memory");
+    for (int i = 0; i < 8; ++i) out[i] = s[i];
+  )",
+                  {.block = 1}, {1, 2}, 8, kAsyncCopy),
+              ElementsAre(0, 0, 0, 0, 0, 0, 1, 2));
+}
+
+TEST_F(KernelTest, PipelinesAsyncCopies) {
+  EXPECT_THAT(Run(R"(
+    __shared__ int4 s[3][64];
+    const auto fetch = [&](int i) { Copy(&s[i % 3][t], in + 256 * i + 4 * t, i < 5 ? 16 : 0); };
+    fetch(0);
+    fetch(1);
+    for (int i = 0; i < 5; ++i) {
+      Wait<1>();
+      __syncthreads();
+      fetch(i + 2);
+      out[t] += s[i % 3][63 - t].x + 4 * t;
+    }
+    Wait<0>();
+  )",
+                  {.block = 64}, Iota(5 * 256), 64, kAsyncCopy),
+              Each(5 * 252 + 10 * 256));
+}
+
+TEST(SharedMemory, OptsInUpToTheArchitecturesLimit) {
+  for (const auto& [arch, kibibytes] : {std::pair{80, 163}, {86, 99}, {90, 227}, {120, 99}}) {
+    const auto program = [bytes = kibibytes << 10] {
+      UseGpu(0);
+      int limit = 0;
+      cuDeviceGetAttribute(&limit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 0);
+      EXPECT_EQ(limit, bytes);
+      const CUfunction kernel = LoadPtx(CompileToPtx(
+          "extern \"C\" __global__ void k(int i) { extern __shared__ char s[]; s[i] = 1; }",
+          "sm_80"));
+      cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit);
+      Launch(kernel, {.shared_bytes = static_cast<unsigned>(limit)}, limit - 1);
+      EXPECT_EQ(cuCtxSynchronize(), CUDA_SUCCESS);
+    };
+    ExpectInNewProcess(program, 0, "", "ARCH=sm_" + std::to_string(arch));
+  }
+}
+
 TEST_F(KernelTest, NumbersThreadsAndBlocksInThreeDimensions) {
   CUdeviceptr out = Allocate(4 * 30 * 24);
   void* arguments[] = {&out};
@@ -243,6 +295,12 @@ const Fault kKernelFaults[] = {
              "__shared__ int4 s[64]; Copy(s + t, b + 4 * t, 16); Wait<0>(); if (t == 0) a[255] = "
              "s[1].x;",
              {}),
+    InKernel("BarrierBeforeTheWait", "(race in shared memory|still filling)",
+             "__shared__ int4 s[64]; Copy(s + t, b + 4 * t, 16); __syncthreads(); Wait<0>();"
+             "if (s[t ^ 32].x < 0) __trap();"),
+    InKernel("StageRefilledTooEarly", "(another warp read|still filling)",
+             "__shared__ int4 s[64]; Copy(s + t, b, 16); Wait<0>(); __syncthreads();"
+             "if (s[t % 32].x < 0) __trap(); __syncwarp(); if (t / 32) Copy(s + t - 32, b, 16);"),
     InKernel("AsyncCopyTooLarge", "source size 20",
              "__shared__ int4 s[64]; Copy(s + t, b, a[20]);"),
     InKernel("Trap", "trap", "if (t == 3) __trap();"),
@@ -260,6 +318,14 @@ const Fault kKernelFaults[] = {
        cuFuncSetAttribute(Kernel("() {}"), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                           228 << 10);
      }},
+    {"StaticSharedMemoryCountsTowardsTheLimit", "exceed the 100352 that the GPU allows",
+     [] {
+       const CUfunction kernel = LoadPtx(CompileToPtx(
+           "extern \"C\" __global__ void k(int i) { __shared__ volatile int s[256]; s[i] = 1; }",
+           "sm_80"));
+       cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 99 << 10);
+     },
+     "ARCH=sm_86"},
     {"BeyondLaunchBounds", "launch bounds of 64",
      [] {
        Launch(LoadPtx(CompileToPtx("extern \"C\" __global__ __launch_bounds__(64) void k() {}")),

@@ -49,7 +49,9 @@ Json Describe(const KernelCounts& kernel) {
           {"shared",
            {{"requests", kernel.shared.requests},
             {"conflicts", kernel.shared.conflicts},
-            {"worst_ways", kernel.shared.worst_ways}}}};
+            {"worst_ways", kernel.shared.worst_ways}}},
+          {"multiply_adds",
+           {{"tensor", kernel.multiply_adds.tensor}, {"scalar", kernel.multiply_adds.scalar}}}};
 }
 
 }  // namespace

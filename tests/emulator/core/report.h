@@ -36,12 +36,18 @@ struct SharedCounts {
   uint64_t worst_ways = 0;
 };
 
+struct MultiplyAdds {
+  uint64_t tensor = 0;
+  uint64_t scalar = 0;
+};
+
 struct KernelCounts {
   uint64_t launches = 0;
   uint64_t warp_instructions = 0;
   GlobalCounts loads;
   GlobalCounts stores;
   SharedCounts shared;
+  MultiplyAdds multiply_adds;
 };
 
 struct Report {

@@ -15,6 +15,7 @@ namespace {
 
 constexpr Architecture kArchitectures[] = {
     {"sm_80", 80, "Emulated A100", 108, 163 << 10, 1410, 1593, 5120, true},
+    {"sm_86", 86, "Emulated A40", 84, 99 << 10, 1740, 7251, 384, false},
     {"sm_89", 89, "Emulated L40S", 142, 99 << 10, 2520, 9001, 384, false},
     {"sm_90", 90, "Emulated H100", 132, 227 << 10, 1980, 2619, 5120, true},
     {"sm_90-pcie", 90, "Emulated H100 PCIe", 114, 227 << 10, 1755, 1593, 5120, false},
@@ -51,7 +52,7 @@ Architecture ReadArchitecture() {
   for (const Architecture& arch : kArchitectures) {
     if (absl::StripPrefix(text, "sm_") == absl::StripPrefix(arch.option, "sm_")) return arch;
   }
-  Reject("ARCH", "sm_80, sm_89, sm_90, sm_90-pcie, sm_100 or sm_120");
+  Reject("ARCH", "sm_80, sm_86, sm_89, sm_90, sm_90-pcie, sm_100 or sm_120");
 }
 
 Heuristics ReadHeuristics() {

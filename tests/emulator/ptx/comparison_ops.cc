@@ -132,6 +132,9 @@ int SelectComparison(Form& form, Instruction& instruction) {
     if (instruction.mode == 0 && form.Take(name)) instruction.mode = outcomes;
   }
   if (instruction.mode == 0) return 0;
+  for (const Type& type : form.types) {
+    if (type.format == Format::kBf16) form.target = 90;
+  }
   instruction.count = form.TakeOneOf({"and", "or", "xor"}) + 1;
   instruction.flush = form.Take("ftz");
   if (form.name == "set") {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "tests/emulator/ptx/form.h"
 #include "tests/emulator/ptx/warp.h"
 
@@ -104,11 +105,21 @@ constexpr Handler kFloatsToPair = PerLane([](Sources x) {
   return ConvertFloat(x.instruction, upper) << x.type.bits | ConvertFloat(x.instruction, lower);
 });
 
+int TargetOfConversion(const Form& form) {
+  const Format to = form.types[0].format, from = form.types[1].format;
+  const auto involves = [&](Format format) { return to == format || from == format; };
+  if (involves(Format::kE4m3) || involves(Format::kE5m2)) return 89;
+  if (involves(Format::kBf16)) return involves(Format::kF32) ? 80 : 90;
+  if (to == Format::kTf32) return absl::StrContains(form.text, ".rna") ? 80 : 90;
+  return form.types[0].elements == 2 ? 80 : 0;
+}
+
 }  // namespace
 
 int SelectConversion(Form& form, Instruction& instruction) {
   if (form.name != "cvt" || form.types.size() != 2) return 0;
   const Type to = instruction.type, from = instruction.source_type;
+  form.target = TargetOfConversion(form);
   instruction.saturate = form.Take("sat");
   if (!to.is_float() && !from.is_float()) {
     instruction.run = instruction.saturate ? kClampInteger : kIntegerToInteger;

@@ -43,6 +43,7 @@ struct Symbol {
   int registers = 0;
   bool in_frame = false;               // A call's parameters live in local memory.
   const Variable* unplaced = nullptr;  // Shared memory, which only takes room once it is used.
+  bool is_predicate = false;
 };
 
 // Registers and local memory are handed out like a stack, and come back when a scope ends.
@@ -131,6 +132,7 @@ class Decoder {
     Symbol& symbol = scope.symbols[variable.name];
     if (variable.space == Space::kRegister) {
       symbol = {NewRegisters(std::max(1, variable.registers)), variable.registers};
+      symbol.is_predicate = variable.bytes == 0;
     } else if (variable.space == Space::kShared) {
       symbol = {.unplaced = &variable};
     } else if (variable.space == Space::kLocal || variable.space == Space::kParameter) {
@@ -179,7 +181,7 @@ class Decoder {
       }
       const auto range = numbered ? scope->symbols.find(stem) : scope->symbols.end();
       if (range != scope->symbols.end() && index < range->second.registers) {
-        return {range->second.number + index};
+        return {.number = range->second.number + index, .is_predicate = range->second.is_predicate};
       }
     }
     Invalid("unknown name '", name, "'");
@@ -304,6 +306,7 @@ class Decoder {
       form.group_sizes.push_back(group ? static_cast<int>(operand.items.size()) : 1);
       for (const Operand& item : operand.items) AddOperand(item, instruction);
       if (!group) AddOperand(operand, instruction);
+      form.ends_in_predicate = operand.kind == Operand::kName && Lookup(operand.name).is_predicate;
       if (operand.bracketed && operand.kind == Operand::kName) {
         if (addresses == instruction.offsets.size()) Invalid("too many addresses");
         instruction.offsets[addresses++] = operand.offset;
@@ -312,13 +315,17 @@ class Decoder {
     }
 
     int needed = 0;
-    for (const auto select : {SelectMemory, SelectWarpWide, SelectComparison, SelectConversion,
-                              SelectFloat, SelectInteger}) {
+    for (const auto select : {SelectMemory, SelectMatrix, SelectWarpWide, SelectComparison,
+                              SelectConversion, SelectFloat, SelectInteger}) {
       if (instruction.run == nullptr) needed = select(form, instruction);
     }
     if (instruction.run == nullptr || !form.all_taken() || needed != instruction.operand_count) {
       Invalid("unknown instruction '", statement.name, "' with ", instruction.operand_count,
               " operands");
+    }
+    if (form.target > module_.target) {
+      Invalid("'", statement.name, "' needs sm_", form.target, ", and the target is sm_",
+              module_.target);
     }
     if (in_frame && instruction.space == Space::kParameter) instruction.space = Space::kLocal;
     kernel_.has_barrier |= instruction.control == Control::kBarrier;

@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "tests/emulator/ptx/form.h"
 #include "tests/emulator/ptx/warp.h"
 
@@ -169,6 +170,18 @@ void RunInRoundingMode(const Instruction& instruction, Warp& warp, Lanes lanes) 
   std::fesetround(FE_TONEAREST);
 }
 
+// sm_80 has few operations on bf16. There, CUDA's headers add and multiply with fma.
+int TargetOfArithmetic(const Form& form) {
+  const Format format = form.types[0].format;
+  if (absl::StrContains(form.text, ".NaN") || absl::StrContains(form.text, ".relu")) return 80;
+  if (format == Format::kF16 && (form.name == "min" || form.name == "max")) return 80;
+  if (format != Format::kBf16) return 0;
+  for (const char* name : {"fma", "neg", "abs", "min", "max"}) {
+    if (form.name == name) return 80;
+  }
+  return 90;
+}
+
 }  // namespace
 
 void UseHostRounding(Instruction& instruction) {
@@ -181,6 +194,7 @@ int SelectFloat(Form& form, Instruction& instruction) {
   if (form.name == "mov" || form.name == "selp") return 0;
   const Format format = instruction.type.format;
   const bool narrow = instruction.type.bits == 16;
+  form.target = TargetOfArithmetic(form);
   instruction.flush = form.Take("ftz");
   if (const int operands = SelectFrom(kSignOpcodes, form.name, instruction)) return operands;
 
@@ -201,7 +215,9 @@ int SelectFloat(Form& form, Instruction& instruction) {
   for (const FloatOpcode& opcode : kFloatOpcodes) {
     if (opcode.name != name) continue;
     instruction.run = narrow ? opcode.narrow : format == Format::kF32 ? opcode.f32 : opcode.f64;
+    if (name == "fma") instruction.multiply_adds = instruction.type.elements;
     if (extreme && instruction.operand_count == 4) {
+      form.target = 100;
       instruction.inner = std::exchange(instruction.run, ExtremeOfThree);
       return 4;
     }

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
 namespace meshloom::emulator::ptx {
 
-Form::Form(absl::string_view opcode) {
+Form::Form(absl::string_view opcode) : text(opcode) {
   for (const absl::string_view part : absl::StrSplit(opcode, '.')) {
     if (name.empty()) {
       name = part;
     } else if (const std::optional<Type> type = TypeNamed(part)) {
+      absl::StrAppend(&type_names, types.empty() ? "" : ".", part);
       types.push_back(*type);
     } else {
       modifiers_.push_back(part);

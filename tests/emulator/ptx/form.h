@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -25,10 +26,16 @@ class Form {
   std::optional<Rounding> TakeRounding(bool to_integer);
   bool all_taken() const { return modifiers_.empty(); }
 
+  absl::string_view text;
   absl::string_view name;
   std::vector<Type> types;
-  std::vector<int> group_sizes;  // How many registers each operand has.
-  bool orders_memory = false;    // Set by the selector, for fences and their like.
+  std::string type_names;          // Such as `f16.f32`.
+  std::vector<int> group_sizes;    // How many registers each operand has.
+  bool ends_in_predicate = false;  // Whether the last operand is one.
+
+  // Set by the selector.
+  bool orders_memory = false;  // For fences and their like.
+  int target = 0;              // The oldest architecture that has the instruction.
 
  private:
   std::vector<absl::string_view> modifiers_;
@@ -41,6 +48,7 @@ int SelectFloat(Form& form, Instruction& instruction);
 int SelectComparison(Form& form, Instruction& instruction);
 int SelectConversion(Form& form, Instruction& instruction);
 int SelectMemory(Form& form, Instruction& instruction);
+int SelectMatrix(Form& form, Instruction& instruction);
 int SelectWarpWide(Form& form, Instruction& instruction);
 
 // Makes an instruction that computes with the host's floats do so in its rounding mode.

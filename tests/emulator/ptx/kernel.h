@@ -67,8 +67,9 @@ struct Instruction {
   uint8_t mode = 0;  // Each handler gives these two its own meaning.
   uint8_t count = 1;
   uint8_t operand_count = 0;
+  uint8_t multiply_adds = 0;  // In each lane, for the report.
   int32_t guard = kSink;
-  std::array<int32_t, 10> operands = {};  // Groups are flattened.
+  std::array<int32_t, 14> operands = {};  // Groups are flattened.
   int32_t target = 0;                     // Of a branch.
   int32_t line = 0;
   std::array<uint64_t, 2> offsets = {};  // Of the operands in brackets, in order.

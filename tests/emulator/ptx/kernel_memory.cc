@@ -176,15 +176,11 @@ uint8_t* KernelMemory::TouchGlobal(int lane, uint64_t address, int bytes, Access
   return data;
 }
 
-uint8_t* KernelMemory::TouchShared(int lane, uint64_t address, int bytes, Access access,
-                                   const uint8_t* stored) {
+uint8_t* KernelMemory::LocateShared(int lane, uint64_t address, int bytes) {
   if (address + bytes > shared_.size()) OutOfBounds("shared", address, bytes);
-  uint8_t* data = &shared_[address];
-  CheckRaces(&shared_shadows_[address], bytes, lane, access, Changes(data, stored, bytes),
-             "shared");
   shared_addresses_[lane] = address;
   shared_lanes_ |= Lanes{1} << lane;
-  return data;
+  return &shared_[address];
 }
 
 uint8_t* KernelMemory::Touch(Warp& warp, Space space, uint64_t address, int bytes, Access access,
@@ -200,8 +196,12 @@ uint8_t* KernelMemory::Touch(Warp& warp, Space space, uint64_t address, int byte
   // Addresses in the small spaces may come in 32-bit registers.
   const uint64_t offset = static_cast<uint32_t>(address);
   switch (space) {
-    case Space::kShared:
-      return TouchShared(warp.lane, offset, bytes, access, stored);
+    case Space::kShared: {
+      uint8_t* data = LocateShared(warp.lane, offset, bytes);
+      CheckRaces(&shared_shadows_[offset], bytes, warp.lane, access, Changes(data, stored, bytes),
+                 "shared");
+      return data;
+    }
     case Space::kLocal:
       if (offset + bytes > kernel_.local_bytes) OutOfBounds("local", offset, bytes);
       return &warp.local[warp.lane * kernel_.local_bytes + offset];
@@ -217,15 +217,30 @@ uint8_t* KernelMemory::Touch(Warp& warp, Space space, uint64_t address, int byte
   }
 }
 
+const uint8_t* KernelMemory::ReadForWarp(int lane, Space space, uint64_t address, int bytes) {
+  if (space == Space::kGeneric && (address - GenericBase(Space::kShared)) >> 32 != 0) {
+    Fail(CUDA_ERROR_ILLEGAL_ADDRESS, "generic address 0x", absl::Hex(address),
+         " is not in shared memory");
+  }
+  CheckAlignment(address, bytes);
+  const uint32_t offset = static_cast<uint32_t>(address);
+  const uint8_t* data = LocateShared(lane, offset, bytes);
+  CheckRaces(&shared_shadows_[offset], bytes, kSeveralLanes, Access::kLoad, /*changes=*/false,
+             "shared");
+  return data;
+}
+
 void KernelMemory::BeginCopy(Warp& warp, uint64_t source, int source_bytes, AsyncCopy& copy) {
   CheckAlignment(source, copy.bytes);
-  if (source_bytes == 0) {
-    PageAt(source, 1);  // The address must be valid all the same.
-  } else {
+  if (source_bytes != 0) {
     std::memcpy(copy.data.data(),
                 TouchGlobal(warp.lane, source, source_bytes, Access::kLoad, nullptr), source_bytes);
   }
-  Touch(warp, Space::kShared, copy.destination, copy.bytes, Access::kStore, copy.data.data());
+  CheckAlignment(copy.destination, copy.bytes);
+  LocateShared(warp.lane, copy.destination, copy.bytes);
+  // Even a copy of the same values races with earlier readers, so that test data cannot hide it.
+  CheckRaces(&shared_shadows_[copy.destination], copy.bytes, warp.lane, Access::kStore,
+             /*changes=*/true, "shared");
   std::fill_n(&shared_shadows_[copy.destination], copy.bytes, Shadow{.write = kBeingCopied});
 }
 

@@ -32,6 +32,8 @@ class KernelMemory {
   // Checks one lane's access and returns the bytes. `stored` is what a kStore will write.
   uint8_t* Touch(Warp& warp, Space space, uint64_t address, int bytes, Access access,
                  const uint8_t* stored = nullptr);
+  // Checks a read of shared memory whose address one lane gives, and whose bytes go to others.
+  const uint8_t* ReadForWarp(int lane, Space space, uint64_t address, int bytes);
   // Counts the accesses since the last call as one request by a warp.
   void EndRequest(int bytes, bool writes);
 
@@ -79,7 +81,7 @@ class KernelMemory {
   Page& PageAt(uint64_t address, int bytes);
   Page& FindOrAddPage(uint64_t address, int bytes);
   uint8_t* TouchGlobal(int lane, uint64_t address, int bytes, Access access, const uint8_t* stored);
-  uint8_t* TouchShared(int lane, uint64_t address, int bytes, Access access, const uint8_t* stored);
+  uint8_t* LocateShared(int lane, uint64_t address, int bytes);
   void CountBankConflicts(int bytes);
 
   const Kernel& kernel_;

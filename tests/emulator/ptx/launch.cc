@@ -88,6 +88,7 @@ class Grid {
     warp.storage.assign(kernel_.constants.size() + kernel_.registers, poison);
     warp.registers = warp.storage.data() + kernel_.constants.size();
     warp.memory = &memory_;
+    warp.counts = &counts_;
     for (int i = 0; i < kernel_.constants.size(); ++i) {
       const auto [value, variable] = kernel_.constants[i];
       warp.registers[-1 - i].fill(value +
@@ -203,9 +204,12 @@ class Grid {
   void RunPath(Warp& warp, const Warp::Path& path, int32_t meeting) {
     const Lanes lanes = path.lanes;
     const Instruction* code = kernel_.code.data();
+    uint64_t multiply_adds = 0;
     for (next_ = path.next; next_ != meeting && code[next_].control == Control::kNone; ++next_) {
       code[next_].run(code[next_], warp, lanes);
+      multiply_adds += code[next_].multiply_adds;
     }
+    counts_.multiply_adds.scalar += multiply_adds * std::popcount(lanes);
     counts_.warp_instructions += next_ - path.next;
     if (next_ == meeting) return AddPath(warp, next_, lanes);
 

@@ -142,7 +142,9 @@ void Atomic(const Instruction& instruction, Warp& warp, Lanes lanes) {
   warp.memory->EndRequest(bytes, /*writes=*/true);
 }
 
-// cp.async [shared], [global], size, source size. `mode` is set for .cg.
+// cp.async [shared], [global], size, source size. `mode` is set for .cg. In place of the source
+// size there may be a predicate, which says to read nothing.
+template <bool kPredicated>
 void BeginAsyncCopy(const Instruction& instruction, Warp& warp, Lanes lanes) {
   const auto& operands = instruction.operands;
   const int bytes = static_cast<int>(warp[operands[2]][0]);
@@ -151,7 +153,8 @@ void BeginAsyncCopy(const Instruction& instruction, Warp& warp, Lanes lanes) {
   }
   ForEachLane(lanes, [&](int lane) {
     warp.lane = lane;
-    const uint32_t wanted = warp[operands[instruction.operand_count - 1]][lane];
+    const uint32_t last = warp[operands[instruction.operand_count - 1]][lane];
+    const uint32_t wanted = !kPredicated ? last : last & 1 ? 0 : bytes;
     if (wanted > bytes) {
       Fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "cp.async's source size ", wanted, " exceeds ", bytes);
     }
@@ -221,6 +224,7 @@ int SelectAtomic(Form& form, Instruction& instruction) {
   const int mode =
       form.TakeOneOf({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
   if (mode < 0 || (instruction.type.is_float() && mode != kAdd)) return 0;
+  if (instruction.type.format == Format::kBf16) form.target = 90;
   instruction.mode = mode;
   instruction.count = form.name == "atom" ? 1 : 0;
   instruction.run = Atomic;
@@ -228,6 +232,7 @@ int SelectAtomic(Form& form, Instruction& instruction) {
 }
 
 int SelectAsyncCopy(Form& form, Instruction& instruction) {
+  form.target = 80;
   if (const int kind = form.TakeOneOf({"commit_group", "wait_all", "wait_group"}); kind >= 0) {
     instruction.run = kind == 0 ? CommitCopies : WaitForCopies;
     return kind == 2 ? 1 : 0;
@@ -235,7 +240,7 @@ int SelectAsyncCopy(Form& form, Instruction& instruction) {
   instruction.mode = form.Take("cg");
   TakeCacheHints(form);
   if (form.TakeSpace() == Space::kShared && form.TakeSpace() == Space::kGlobal) {
-    instruction.run = BeginAsyncCopy;
+    instruction.run = form.ends_in_predicate ? BeginAsyncCopy<true> : BeginAsyncCopy<false>;
   }
   return std::clamp<int>(instruction.operand_count, 3, 4);
 }

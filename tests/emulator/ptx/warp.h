@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "tests/emulator/core/report.h"
 #include "tests/emulator/ptx/kernel.h"
 
 namespace meshloom::emulator::ptx {
@@ -35,6 +36,7 @@ struct Warp {
   Register* registers = nullptr;  // Points into `storage`, after the constants.
   std::vector<Register> storage;
   KernelMemory* memory = nullptr;
+  KernelCounts* counts = nullptr;
   int index = 0;
   int lane = 0;  // The one being served, for messages.
   Lanes launched = 0;
