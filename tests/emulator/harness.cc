@@ -62,11 +62,11 @@ bool Compiles(const std::string& source, const std::string& arch) {
   return RunNvrtc(source, arch, text);
 }
 
-CUfunction LoadPtx(const std::string& ptx) {
+CUfunction LoadPtx(const std::string& ptx, const std::string& name) {
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   if (cuModuleLoadData(&module, ptx.c_str()) == CUDA_SUCCESS) {
-    EXPECT_EQ(cuModuleGetFunction(&function, module, "k"), CUDA_SUCCESS);
+    EXPECT_EQ(cuModuleGetFunction(&function, module, name.c_str()), CUDA_SUCCESS);
   }
   return function;
 }

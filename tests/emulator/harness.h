@@ -21,7 +21,7 @@ CUdeviceptr Allocate(size_t bytes);
 // Compiles with the real NVRTC, whose assembler also checks any inline PTX.
 std::string CompileToPtx(const std::string& source, const std::string& arch = "sm_90");
 bool Compiles(const std::string& source, const std::string& arch);
-CUfunction LoadPtx(const std::string& ptx);
+CUfunction LoadPtx(const std::string& ptx, const std::string& name = "k");
 // Compiles and loads `extern "C" __global__ void k` + `rest`.
 CUfunction Kernel(const std::string& rest, const std::string& prelude = "");
 
