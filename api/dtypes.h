@@ -20,7 +20,8 @@ inline constexpr std::pair<DType, ElementType> kDTypes[] = {
     {DType::kUint64, ElementType::kU64},        {DType::kFloat8E4M3FN, ElementType::kF8E4M3FN},
     {DType::kFloat8E5M2, ElementType::kF8E5M2}, {DType::kFloat16, ElementType::kF16},
     {DType::kBFloat16, ElementType::kBF16},     {DType::kFloat32, ElementType::kF32},
-    {DType::kFloat64, ElementType::kF64},
+    {DType::kFloat64, ElementType::kF64},       {DType::kInt4, ElementType::kS4},
+    {DType::kUint4, ElementType::kU4},
 };
 static_assert(std::ranges::count_if(kTypes, IsArrayType, &TypeInfo::type) == std::size(kDTypes));
 

@@ -20,6 +20,7 @@
 #include "passes/matmul/pad_matmuls.h"
 #include "passes/matmul/split_contractions.h"
 #include "passes/order.h"
+#include "passes/pack_nibbles.h"
 #include "passes/remove_barriers.h"
 #include "passes/scatter_to_select.h"
 #include "passes/simplify/simplify.h"
@@ -134,6 +135,8 @@ Passes RingStage() {
 Passes LayoutStage() {
   return MakeStage(ModuleStage::kLaidOut, {},
                    {
+                       // First, so that the others see only types that the backends have.
+                       {"pack-nibbles", PackNibbles},
                        {"split-concatenates", SplitConcatenates},
                        {"legalize-collectives", LegalizeCollectives},
                        {"scatter-to-select", ScatterToSelect},

@@ -9,6 +9,7 @@
 #include "ir/limits.h"
 #include "ir/mesh/sharding.h"
 #include "ir/ops/op_table.h"
+#include "ir/values/nibbles.h"
 
 namespace meshloom {
 namespace {
@@ -94,7 +95,11 @@ absl::Status CheckShardings(const Instruction& instruction) {
 
 absl::Status CheckStage(const Instruction& instruction) {
   const OpInfo& info = Info(instruction.opcode());
-  if (!info.gone_by || instruction.parent().parent().stage < *info.gone_by) return absl::OkStatus();
+  const ModuleStage stage = instruction.parent().parent().stage;
+  if (stage >= ModuleStage::kLaidOut && HasNibbles(instruction.shape)) {
+    return BadInput(instruction.shape.ToString(), " is still there, after 4-bit types are packed");
+  }
+  if (!info.gone_by || stage < *info.gone_by) return absl::OkStatus();
   return BadInput(info.name, " is still there, after the stage that removes it");
 }
 

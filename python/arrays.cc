@@ -45,6 +45,8 @@ constexpr TypeRow kTypeRows[] = {
     {DType::kBFloat16, "bfloat16", Code::Bfloat, 16},
     {DType::kFloat32, "float32", Code::Float, 32},
     {DType::kFloat64, "float64", Code::Float, 64},
+    {DType::kInt4, "int4", Code::Int, 4},
+    {DType::kUint4, "uint4", Code::UInt, 4},
 };
 
 const char* NameOf(DType type) { return std::ranges::find(kTypeRows, type, &TypeRow::type)->name; }
@@ -70,7 +72,7 @@ To Retyped(const auto& from, nb::dlpack::dtype type) {
 
 auto FromDlpack(const nb::ndarray<nb::ro, nb::device::cpu>& array) {
   for (const TypeRow& row : kTypeRows) {
-    if (row.dlpack() != array.dtype()) continue;
+    if (row.dlpack() != array.dtype() || row.bits < 8) continue;
     const TypeRow bits = {.code = Code::UInt, .bits = row.bits};
     return std::pair(row.name, Retyped<nb::ndarray<nb::numpy, nb::ro>>(array, bits.dlpack()));
   }

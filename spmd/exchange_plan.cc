@@ -297,7 +297,7 @@ std::optional<BlockExchange> PlanExchange(ElementType type, const Layout& source
   for (const Blocks& round : packing.rounds) {
     exchange.rounds.push_back(MakeRound(round, ChooseSenders(holders, round), source.tile));
   }
-  exchange.traffic = {packing.volume * ByteWidth(type), std::ssize(packing.rounds)};
+  exchange.traffic = {ByteCount(type, packing.volume), std::ssize(packing.rounds)};
   return exchange;
 }
 

@@ -183,7 +183,7 @@ int64_t Resharder::Bytes(const Shape& shape, const Sharding& from, const Shardin
 }
 
 const ReshardPlan& Resharder::Plan(const Shape& shape, const Layout& from, const Layout& to) {
-  Dims key = Concat({shape.rank(), ByteWidth(shape.type())}, shape.dims());
+  Dims key = Concat({shape.rank(), BitWidth(shape.type())}, shape.dims());
   for (const Layout* layout : {&from, &to}) {
     key.push_back(cache_->NumberOf(layout->sharding.mesh));
     key.insert(key.end(), layout->tile.begin(), layout->tile.end());

@@ -123,7 +123,7 @@ class Planner {
         held[dim] = std::min(route.layout().tile[dim], to_.tile[dim]);
       }
     }
-    return (Product(to_.tile) - Product(held)) * ByteWidth(route.shape().type());
+    return ByteCount(route.shape().type(), Product(to_.tile) - Product(held));
   }
 
   // Whether it is no use looking for a better way on from `route`.

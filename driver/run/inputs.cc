@@ -9,13 +9,46 @@
 
 #include "driver/run/array_names.h"
 #include "ir/mesh/shards.h"
+#include "ir/values/nibbles.h"
 #include "runtime/tensor_files/tensor_file.h"
 #include "target/machine.h"
 
 namespace meshloom {
 namespace {
 
+// Files have no good name for 4-bit types, so these may also come as a byte for each element, or as
+// the bytes that they take in memory.
+bool CanStandFor(const NamedTensor& tensor, const Shape& wanted) {
+  const Shape& given = tensor.value.shape();
+  if (given == wanted) return true;
+  if (!IsNibble(wanted.type())) return false;
+  const bool unpacked = given.type() == ElementType::kS8 || given.type() == ElementType::kU8 ||
+                        tensor.type_is_guessed;
+  return (unpacked && given.dims() == wanted.dims()) || given == PackedShape(wanted);
+}
+
+// `given` can stand for `wanted`.
+absl::StatusOr<Literal> ReadAs(const Literal& given, const Shape& wanted) {
+  if (given.shape().type() == wanted.type() || IsNibble(given.shape().type()) ||
+      given.shape().dims() != wanted.dims()) {
+    return given.WithShape(wanted);
+  }
+  Literal packed = ConvertIntegers(given, wanted.type());
+  for (int64_t i = 0, n = wanted.element_count(); i < n; ++i) {
+    if (packed.GetInteger(i) == given.GetInteger(i)) continue;
+    return BadInput("it holds ", given.GetInteger(i), ", but ", Name(wanted.type()), " goes from ",
+                    Literal::Lowest(wanted.type()).GetInteger(0), " to ",
+                    Literal::Highest(wanted.type()).GetInteger(0));
+  }
+  return packed;
+}
+
 std::string Cure(const Shape& given, const Shape& wanted) {
+  if (IsNibble(wanted.type())) {
+    return absl::StrCat("give it as ", Info(wanted.type()).numpy_name,
+                        ", int8 or uint8 of that shape, or packed as ",
+                        PackedShape(wanted).ToString());
+  }
   if (given.dims() == wanted.dims()) {
     const bool numpy_default =
         given.type() == ElementType::kF64 || given.type() == ElementType::kS64;
@@ -67,16 +100,16 @@ class FileArrays {
           free.empty() ? "" : ", which are ", names_.List(free), kDroppedArguments);
     }
     const bool in_order = unnamed_.size() == free.size();
-    for (const auto& [path, value] : unnamed_) {
+    for (const NamedTensor& tensor : unnamed_) {
+      const std::string& path = tensor.name;
       Dims fitting = free;
-      std::erase_if(fitting,
-                    [&, &value = value](int64_t i) { return specs_[i].shape != value.shape(); });
+      std::erase_if(fitting, [&](int64_t i) { return !CanStandFor(tensor, specs_[i].shape); });
       if (!in_order && fitting.size() > 1) {
         return BadInput(path, " could be any of ", names_.List(fitting),
                         "; say which, as in NAME=", path);
       }
       const int64_t place = in_order || fitting.empty() ? free[0] : fitting[0];
-      MESHLOOM_TRY(Place(place, path, value));
+      MESHLOOM_TRY(Place(place, path, tensor));
       std::erase(free, place);
     }
     return absl::OkStatus();
@@ -86,16 +119,17 @@ class FileArrays {
     const std::string path = PathIn(file);
     MESHLOOM_ASSIGN(const NamedTensors tensors, ReadTensorFile(path, MachineMemoryBytes() / 2));
     if (path != file) return PlaceAs(file.substr(0, file.find('=')), path, tensors);
-    for (const auto& [name, value] : tensors) {
+    for (const NamedTensor& tensor : tensors) {
+      const std::string& name = tensor.name;
       const bool npy = name.empty();
       const std::string called = npy ? std::filesystem::path(path).stem().string() : name;
       const absl::StatusOr<std::optional<int64_t>> index = names_.Find(called);
       by_position_ += names_.IsPosition(called) ? 1 : 0;
       if (!index.ok()) return BadInput(path, ": ", index.status().message());
       if (*index) {
-        MESHLOOM_TRY(Place(**index, npy ? path : absl::StrCat("'", name, "' in ", path), value));
+        MESHLOOM_TRY(Place(**index, npy ? path : absl::StrCat("'", name, "' in ", path), tensor));
       } else if (npy) {
-        unnamed_.push_back({path, value});
+        unnamed_.emplace_back(tensor).name = path;
       } else {
         unmatched_.push_back(name);
       }
@@ -111,20 +145,26 @@ class FileArrays {
     }
     MESHLOOM_ASSIGN(const int64_t index, names_.Get(name));
     by_position_ += names_.IsPosition(name) ? 1 : 0;
-    return Place(index, path, tensors[0].value);
+    return Place(index, path, tensors[0]);
   }
 
-  absl::Status Place(int64_t index, const std::string& source, const Literal& value) {
+  absl::Status Place(int64_t index, const std::string& source, const NamedTensor& tensor) {
     if (arrays_[index]) {
       return BadInput(names_.Describe(index), " is given twice: by ", sources_[index], " and by ",
                       source);
     }
     const Shape& wanted = specs_[index].shape;
-    if (value.shape() != wanted) {
-      return BadInput(source, " is ", value.shape().ToString(), ", but ", names_.Describe(index),
-                      " is ", wanted.ToString(), ": ", Cure(value.shape(), wanted));
+    if (tensor.type_is_guessed && !IsNibble(wanted.type())) {
+      return BadInput(source, ": ", kUnnamedByteType);
     }
-    arrays_[index] = value;
+    const Shape& given = tensor.value.shape();
+    absl::StatusOr<Literal> value =
+        CanStandFor(tensor, wanted) ? ReadAs(tensor.value, wanted) : BadInput(Cure(given, wanted));
+    if (!value.ok()) {
+      return BadInput(source, " is ", given.ToString(), ", but ", names_.Describe(index), " is ",
+                      wanted.ToString(), ": ", value.status().message());
+    }
+    arrays_[index] = *std::move(value);
     sources_[index] = source;
     return absl::OkStatus();
   }

@@ -24,7 +24,7 @@ Range Spanning(std::initializer_list<int64_t> values) {
 // Ranges stay within 32 bits, so that their own arithmetic cannot overflow.
 bool Fits(Range range, ElementType type) {
   if (type == ElementType::kPred) return range.low >= 0 && range.high <= 1;
-  const int bits = std::min(8 * ByteWidth(type), 32);
+  const int bits = std::min(BitWidth(type), 32);
   const int64_t half = int64_t{1} << (bits - 1);
   if (IsSigned(type)) return range.low >= -half && range.high < half;
   return range.low >= 0 && range.high < (bits == 32 ? half : 2 * half);

@@ -60,7 +60,7 @@ Literal Poisoned(const Shape& shape) {
 }
 
 Literal Strided(const Literal& array, Dims sizes, DimSpan strides, int64_t offset) {
-  const StridedCopy copy(ByteWidth(array.shape().type()), sizes, strides, RowMajorStrides(sizes));
+  const StridedCopy copy(array.shape().type(), sizes, strides, RowMajorStrides(sizes));
   Literal result(array.shape().WithDims(std::move(sizes)));
   copy.Run(array.data(), offset, result.mutable_data(), 0);
   return result;

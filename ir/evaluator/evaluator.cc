@@ -6,6 +6,7 @@
 #include "ir/evaluator/interpreter.h"
 #include "ir/mesh/shards.h"
 #include "ir/ops/decompose.h"
+#include "ir/values/nibbles.h"
 
 namespace meshloom {
 namespace {
@@ -33,10 +34,12 @@ PerDevice Distribute(const Module& module, const Shape& shape, ArraySpan wholes,
                      absl::Span<const ArraySpec> specs) {
   PerDevice values;
   Arrays previous;
+  const std::vector<Shape> held = shape.Arrays();  // 4-bit arrays may have become their bytes.
   for (int64_t device = 0; device < module.device_count(); ++device) {
     Arrays leaves(wholes.begin(), wholes.end());
     for (size_t i = 0; module.partitioned && i < leaves.size(); ++i) {
-      leaves[i] = ExtractShard(wholes[i], specs[i], device, evaluator::kPoisonByte);
+      leaves[i] =
+          ExtractShard(wholes[i], specs[i], device, evaluator::kPoisonByte).WithShape(held[i]);
     }
     const bool same = device > 0 && leaves == previous;
     values.push_back(same ? values.back() : evaluator::FromLeaves(shape, leaves));
@@ -49,7 +52,11 @@ absl::StatusOr<Arrays> Assemble(const PerDevice& values, absl::Span<const ArrayS
   std::vector<Arrays> shards(specs.size());
   for (const evaluator::ValuePtr& value : values) {
     const Arrays leaves = evaluator::LeavesOf(*value);
-    for (size_t i = 0; i < specs.size(); ++i) shards[i].push_back(leaves[i]);
+    for (size_t i = 0; i < specs.size(); ++i) {
+      const Shape shard = ShardShape(specs[i]);
+      const bool packed = leaves[i].shape() == PackedShape(shard);
+      shards[i].push_back(packed ? leaves[i].WithShape(shard) : leaves[i]);
+    }
   }
   Arrays results;
   for (size_t i = 0; i < specs.size(); ++i) {

@@ -54,7 +54,7 @@ Literal Gather(const Instruction& op, const Literal& x, const Literal& indices) 
   const Dims strides = RowMajorStrides(x.shape().dims());
   const Dims window_dims =
       Complement(rank, Concat(attrs.collapsed_slice_dims, attrs.operand_batching_dims));
-  const StridedCopy copy(ByteWidth(op.type()), Pick(attrs.slice_sizes, window_dims),
+  const StridedCopy copy(op.type(), Pick(attrs.slice_sizes, window_dims),
                          Pick(strides, window_dims),
                          Pick(RowMajorStrides(op.dims()), attrs.offset_dims));
   const Dims targets = OffsetsAlong(op.shape, Complement(op.shape.rank(), attrs.offset_dims));

@@ -68,7 +68,7 @@ Literal Pad(const Literal& x, const Literal& fill, absl::Span<const Padding> pad
   const Dims to_strides = RowMajorStrides(sizes);
   Dims to_steps = to_strides;
   for (size_t d = 0; d < padding.size(); ++d) to_steps[d] *= padding[d].interior + 1;
-  StridedCopy(ByteWidth(x.shape().type()), kept, from_strides, to_steps)
+  StridedCopy(x.shape().type(), kept, from_strides, to_steps)
       .Run(x.data(), FlatOffset(first, from_strides), result.mutable_data(),
            FlatOffset(starts, to_strides));
   return result;

@@ -65,17 +65,18 @@ Word IntegerPower(ElementType type, Word base, Word exponent) {
 Word HighProduct(ElementType type, Word a, Word b) {
   __extension__ using Wide = unsigned __int128;
   const auto widen = [&](Word x) { return IsNegative(type, x) ? -Wide{-x} : Wide{x}; };
-  return widen(a) * widen(b) >> 8 * ByteWidth(type);
+  return widen(a) * widen(b) >> BitWidth(type);
 }
 
 Word ShiftRightArithmetic(ElementType type, Word a, Word count) {
-  const auto extended = static_cast<int64_t>(Narrow(SignedOfWidth(ByteWidth(type)), a));
+  const int unused = 64 - BitWidth(type);
+  const int64_t extended = static_cast<int64_t>(a << unused) >> unused;
   return extended >> std::min<Word>(count, 63);
 }
 
 // clang-format off
 Word IntegerArithmetic(Opcode opcode, ElementType type, Word a, Word b) {
-  const Word width = 8 * ByteWidth(type);
+  const Word width = BitWidth(type);
   switch (opcode) {
     case kAbs: return IsNegative(type, a) ? -a : a;
     case kClz: return width - std::bit_width(BitsFromWord(type, a));

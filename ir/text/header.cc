@@ -9,6 +9,7 @@
 #include "ir/limits.h"
 #include "ir/text/fields.h"
 #include "ir/text/values.h"
+#include "ir/values/nibbles.h"
 
 namespace meshloom::text {
 namespace {
@@ -143,7 +144,8 @@ absl::Status CheckShards(absl::string_view role, const std::vector<ArraySpec>& w
   }
   for (size_t i = 0; i < whole.size(); ++i) {
     const auto& [name, shape, sharding] = whole[i];
-    if ((sharding == nullptr ? shape : sharding->LocalShape(shape)) != local[i].shape) {
+    const Shape shard = sharding == nullptr ? shape : sharding->LocalShape(shape);
+    if (local[i].shape != shard && local[i].shape != PackedShape(shard)) {
       return BadInput(local[i].shape.ToString(), " is not a shard of ", name, ", a ",
                       shape.ToString());
     }

@@ -13,7 +13,7 @@
 namespace meshloom::text {
 namespace {
 
-uint64_t SignBit(ElementType type) { return uint64_t{1} << (8 * ByteWidth(type) - 1); }
+uint64_t SignBit(ElementType type) { return uint64_t{1} << (BitWidth(type) - 1); }
 
 uint64_t MantissaMask(ElementType type) {
   return (uint64_t{1} << FormatOf(type).mantissa_bits) - 1;

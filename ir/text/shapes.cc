@@ -19,7 +19,7 @@ absl::Status RefuseType(absl::string_view name) {
                          absl::ascii_isdigit(name[1]) &&
                          (name.size() == 2 || !absl::ascii_isdigit(name[2]));
   if (has_width && name[1] < '8') {
-    return NotSupported(name.substr(1, 1), "-bit types (", name, ") are not supported");
+    return NotSupported(name, " is not supported; the types narrower than a byte are s4 and u4");
   }
   if (absl::StartsWith(name, "f8e")) {
     return NotSupported(name, " is not supported; the 8-bit floats are f8e4m3fn and f8e5m2");

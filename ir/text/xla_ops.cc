@@ -50,7 +50,7 @@ int64_t ResultIndex(Opcode opcode) { return opcode == Opcode::kCopy ? 0 : 1; }
 Instruction* Reinterpret(Builder& builder, Instruction* x, ElementType type) {
   if (x->type() == type) return x;
   if (x->type() == ElementType::kPred) x = builder.Convert(x, ElementType::kU8);
-  const int64_t merged = ByteWidth(type) / ByteWidth(x->type());
+  const int64_t merged = BitWidth(type) / BitWidth(x->type());
   if (merged > 1) x = builder.Reshape(x, {x->shape.element_count() / merged, merged});
   x = builder.BitcastConvert(x, type == ElementType::kPred ? ElementType::kU8 : type);
   return builder.Convert(x, type);
@@ -112,7 +112,10 @@ absl::StatusOr<Instruction*> BuildBitcast(Builder& builder, Instruction* x,
                                           absl::Span<const Dims> layouts, const WrittenShape& to) {
   const Shape& shape = to.shape;
   if (!shape.is_array() && shape == x->shape) return x;
-  if (!shape.is_array() || !x->shape.is_array() || shape.byte_size() != x->shape.byte_size()) {
+  const auto bits = [](const Shape& array) {
+    return array.element_count() * BitWidth(array.type());
+  };
+  if (!shape.is_array() || !x->shape.is_array() || bits(shape) != bits(x->shape)) {
     return BadInput("bitcast: ", x->shape.ToString(), " and ", shape.ToString(),
                     " are not arrays of the same size");
   }

@@ -8,13 +8,15 @@
 
 namespace meshloom {
 
-// Each has a row in kTypes. A pred is stored as one byte, 0 or 1.
+// Each has a row in kTypes. A pred is stored as one byte, 0 or 1; nibbles.h says how s4 and u4 are.
 enum class ElementType : uint8_t {
   kPred,
+  kS4,
   kS8,
   kS16,
   kS32,
   kS64,
+  kU4,
   kU8,
   kU16,
   kU32,
@@ -60,10 +62,12 @@ inline constexpr auto kTypes = [] {
   using enum TypeInfo::Kind;
   return std::to_array<TypeInfo>({
       {kPred,     kBool,     8,  "pred",     "bool",          "b1", "BOOL"},
+      {kS4,       kSigned,   4,  "s4",       "int4"},
       {kS8,       kSigned,   8,  "s8",       "int8",          "i1", "I8"},
       {kS16,      kSigned,   16, "s16",      "int16",         "i2", "I16"},
       {kS32,      kSigned,   32, "s32",      "int32",         "i4", "I32"},
       {kS64,      kSigned,   64, "s64",      "int64",         "i8", "I64"},
+      {kU4,       kUnsigned, 4,  "u4",       "uint4"},
       {kU8,       kUnsigned, 8,  "u8",       "uint8",         "u1", "U8"},
       {kU16,      kUnsigned, 16, "u16",      "uint16",        "u2", "U16"},
       {kU32,      kUnsigned, 32, "u32",      "uint32",        "u4", "U32"},
@@ -85,12 +89,16 @@ constexpr const TypeInfo& Info(ElementType type) { return kTypes[static_cast<int
 constexpr absl::string_view Name(ElementType type) { return Info(type).name; }
 constexpr int BitWidth(ElementType type) { return Info(type).bits; }
 constexpr int ByteWidth(ElementType type) { return (BitWidth(type) + 7) / 8; }
+constexpr int64_t ByteCount(ElementType type, int64_t elements) {
+  return (elements * BitWidth(type) + 7) / 8;
+}
 constexpr FloatFormat FormatOf(ElementType type) { return Info(type).format; }
 
 constexpr bool IsArrayType(ElementType t) { return Info(t).kind != TypeInfo::kNoArray; }
 constexpr bool IsSigned(ElementType t) { return Info(t).kind == TypeInfo::kSigned; }
 constexpr bool IsUnsigned(ElementType t) { return Info(t).kind == TypeInfo::kUnsigned; }
 constexpr bool IsInteger(ElementType t) { return IsSigned(t) || IsUnsigned(t); }
+constexpr bool IsNibble(ElementType t) { return BitWidth(t) == 4; }
 constexpr bool IsFloat(ElementType t) { return Info(t).kind == TypeInfo::kFloat; }
 constexpr bool IsNarrowFloat(ElementType t) { return IsFloat(t) && BitWidth(t) < 32; }
 constexpr bool IsFloat8(ElementType t) { return IsFloat(t) && BitWidth(t) == 8; }

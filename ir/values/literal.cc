@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/values/narrow_float.h"
+#include "ir/values/nibbles.h"
 #include "ir/values/word.h"
 
 namespace meshloom {
@@ -87,12 +88,14 @@ void Literal::SetInteger(int64_t index, int64_t value) {
 }
 
 uint64_t Literal::GetBits(int64_t index) const {
-  switch (ByteWidth(shape_.type())) {
-    case 1:
-      return Load<uint8_t>(data(), index);
-    case 2:
-      return Load<uint16_t>(data(), index);
+  switch (BitWidth(shape_.type())) {
     case 4:
+      return LoadNibble(data(), index);
+    case 8:
+      return Load<uint8_t>(data(), index);
+    case 16:
+      return Load<uint16_t>(data(), index);
+    case 32:
       return Load<uint32_t>(data(), index);
     default:
       return Load<uint64_t>(data(), index);
@@ -100,12 +103,14 @@ uint64_t Literal::GetBits(int64_t index) const {
 }
 
 void Literal::SetBits(int64_t index, uint64_t bits) {
-  switch (ByteWidth(shape_.type())) {
-    case 1:
-      return Store<uint8_t>(mutable_data(), index, bits);
-    case 2:
-      return Store<uint16_t>(mutable_data(), index, bits);
+  switch (BitWidth(shape_.type())) {
     case 4:
+      return StoreNibble(mutable_data(), index, bits);
+    case 8:
+      return Store<uint8_t>(mutable_data(), index, bits);
+    case 16:
+      return Store<uint16_t>(mutable_data(), index, bits);
+    case 32:
       return Store<uint32_t>(mutable_data(), index, bits);
     default:
       return Store<uint64_t>(mutable_data(), index, bits);
@@ -114,8 +119,11 @@ void Literal::SetBits(int64_t index, uint64_t bits) {
 
 bool Literal::operator==(const Literal& other) const {
   if (shape_ != other.shape_) return false;
-  return data_ == other.data_ || byte_size() == 0 ||
-         std::memcmp(data(), other.data(), byte_size()) == 0;
+  if (data_ == other.data_ || byte_size() == 0) return true;
+  const int64_t count = shape_.element_count();
+  const int64_t full_bytes = count * BitWidth(shape_.type()) / 8;
+  return std::memcmp(data(), other.data(), full_bytes) == 0 &&
+         GetBits(count - 1) == other.GetBits(count - 1);
 }
 
 }  // namespace meshloom

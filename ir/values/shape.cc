@@ -37,7 +37,7 @@ Shape Shape::Tuple(std::vector<Shape> elements) {
 }
 
 int64_t Shape::byte_size() const {
-  int64_t bytes = element_count() * ByteWidth(type_);
+  int64_t bytes = ByteCount(type_, element_count());
   for (const Shape& element : elements()) bytes += element.byte_size();
   return bytes;
 }

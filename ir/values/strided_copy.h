@@ -11,7 +11,7 @@ namespace meshloom {
 // Copies a box of elements between two arrays. Strides count elements, and may be zero or negative.
 class StridedCopy {
  public:
-  StridedCopy(int element_bytes, DimSpan sizes, DimSpan from_strides, DimSpan to_strides);
+  StridedCopy(ElementType type, DimSpan sizes, DimSpan from_strides, DimSpan to_strides);
 
   // The box starts `from_offset` and `to_offset` elements into the arrays.
   void Run(const std::byte* from, int64_t from_offset, std::byte* to, int64_t to_offset) const;
@@ -19,14 +19,17 @@ class StridedCopy {
  private:
   struct Loop {
     int64_t size = 1;
-    int64_t from_step = 0;  // In bytes.
+    int64_t from_step = 0;
     int64_t to_step = 0;
   };
 
   void RunFrom(size_t depth, const std::byte* from, std::byte* to) const;
+  void RunNibblesFrom(size_t depth, const std::byte* from, int64_t from_offset, std::byte* to,
+                      int64_t to_offset) const;
 
-  int element_bytes_;
-  int64_t run_bytes_;        // Contiguous on both sides.
+  // Steps and runs count bytes, or nibbles for a 4-bit type.
+  ElementType type_;
+  int64_t run_;              // Contiguous on both sides.
   std::vector<Loop> loops_;  // Outermost first; never empty.
 };
 

@@ -30,7 +30,7 @@ uint32_t SingleBits(Word word) {
   return word >> 63 << 31 | std::bit_cast<uint32_t>(kInfinity) | payload;
 }
 
-int UnusedBits(ElementType type) { return 64 - 8 * ByteWidth(type); }
+int UnusedBits(ElementType type) { return 64 - BitWidth(type); }
 
 Word FloatToInteger(ElementType type, double value) {
   if (std::isnan(value)) return 0;

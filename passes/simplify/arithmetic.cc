@@ -156,7 +156,7 @@ bool Widens(ElementType from, ElementType to) {
     return FormatOf(to).exponent_bits >= FormatOf(from).exponent_bits &&
            FormatOf(to).mantissa_bits >= FormatOf(from).mantissa_bits;
   }
-  return IsInteger(from) && IsInteger(to) && ByteWidth(to) > ByteWidth(from) &&
+  return IsInteger(from) && IsInteger(to) && BitWidth(to) > BitWidth(from) &&
          (IsSigned(to) || IsUnsigned(from));
 }
 
@@ -171,7 +171,7 @@ Instruction* MergeConverts(const Instruction& op, Builder& b) {
 Instruction* MergeBitcasts(const Instruction& op, Builder& b) {
   if (op.operand(0)->shape == op.shape) return op.operand(0);
   const Instruction* inner = OperandIf(op, kBitcastConvert);
-  if (inner == nullptr || ByteWidth(inner->operand(0)->type()) != ByteWidth(op.type())) {
+  if (inner == nullptr || BitWidth(inner->operand(0)->type()) != BitWidth(op.type())) {
     return nullptr;
   }
   return b.BitcastConvert(inner->operand(0), op.type());

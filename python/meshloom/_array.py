@@ -7,14 +7,26 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ml_dtypes  # noqa: F401  # Teaches NumPy the names of bfloat16 and the 8-bit floats.
+import ml_dtypes  # noqa: F401  # Teaches NumPy the names of bfloat16, int4 and the like.
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _core
+from ._dtypes import NIBBLE_KINDS, kind_of
 from ._reductions import ACCUMULATING, accumulate, keeping_sums_wide
 
 _DLPACK_CPU = (1, 0)
+
+
+def _pack_nibbles(elements: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """NumPy gives a 4-bit element a byte. meshloom puts two in each, the first in the low half."""
+    packed = elements[::2] & 0xF
+    packed[: elements.size // 2] |= elements[1::2] << 4
+    return packed
+
+
+def _unpack_nibbles(packed: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
+    return np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(-1)[:count]
 
 
 def as_numpy(value: object) -> NDArray[Any]:
@@ -37,17 +49,23 @@ def as_numpy(value: object) -> NDArray[Any]:
 def to_host_array(value: object, wanted: _core.ArrayInfo) -> _core.HostArray:
     """Arrays keep their type, for the program to check. Python numbers take the wanted one."""
     if type(value) in (bool, int, float, list, tuple):
-        if np.asarray(value).dtype.kind == "f" and np.dtype(wanted.dtype).kind in "biu":
+        if np.asarray(value).dtype.kind == "f" and kind_of(np.dtype(wanted.dtype)) in "biu":
             raise _core.InputError(f"{wanted.name} is {wanted.dtype}, but was given floats")
         value = np.asarray(value, wanted.dtype)
     array = as_numpy(value)
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
-    return _core.HostArray(array.dtype.name, array.shape, array.reshape(-1).view(np.uint8))
+    data = array.reshape(-1).view(np.uint8)
+    if array.dtype.name in NIBBLE_KINDS:
+        data = _pack_nibbles(data)
+    return _core.HostArray(array.dtype.name, array.shape, data)
 
 
 def from_host_array(array: _core.HostArray) -> NDArray[Any]:
-    """A read-only view."""
-    return array.bytes().view(array.dtype).reshape(array.shape)
+    """A read-only view, unless it must be unpacked."""
+    data = array.bytes()
+    if array.dtype in NIBBLE_KINDS:
+        data = _unpack_nibbles(data, math.prod(array.shape))
+    return data.view(array.dtype).reshape(array.shape)
 
 
 class Array(np.lib.mixins.NDArrayOperatorsMixin):
@@ -130,6 +148,8 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         if copy is False:
             raise BufferError("an array on the devices cannot be exported without a copy")
+        if self.dtype.name in NIBBLE_KINDS:
+            raise BufferError(f"DLPack cannot carry {self.dtype.name}; use np.asarray or .astype")
         bits = np.array(self).view(f"u{self.dtype.itemsize}")
         return _core.to_dlpack(self.dtype.name, bits).__dlpack__(**options)
 

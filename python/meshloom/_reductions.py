@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._dtypes import NIBBLE_KINDS, kind_of
+
 _TOTALS = {"sum", "prod", "nansum", "nanprod", "trace", "reduce"}
 _RUNNING = {"cumsum", "cumprod", "nancumsum", "nancumprod", "accumulate"}
 _RUNNING |= {"cumulative_sum", "cumulative_prod"}
@@ -17,15 +19,16 @@ ACCUMULATING = _TOTALS | _RUNNING | _AVERAGES
 
 
 def _result_type(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.kind not in "biu":
+    kind = kind_of(dtype)
+    if kind not in "biu":
         return dtype
     if name in _AVERAGES:
         return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
-    if name in _RUNNING and dtype.kind != "b":
+    if name in _RUNNING and kind != "b":
         return dtype
     jax = sys.modules.get("jax")
     least = 8 if jax is not None and jax.config.jax_enable_x64 else 4
-    return np.dtype(f"{'u' if dtype.kind == 'u' else 'i'}{max(dtype.itemsize, least)}")
+    return np.dtype(f"{'u' if kind == 'u' else 'i'}{max(dtype.itemsize, least)}")
 
 
 def accumulate(
@@ -37,7 +40,10 @@ def accumulate(
         options["dtype"], args = args[1], args[:1]
     array = np.asarray(array)
     dtype = np.dtype(options.pop("dtype", None) or _result_type(name, array.dtype))
-    wide = array.astype(dtype if dtype.kind in "biu" else np.float64)
+    if dtype.name in NIBBLE_KINDS:
+        wide = array.astype(np.int64)
+    else:
+        wide = array.astype(dtype if dtype.kind in "biu" else np.float64)
     result = function(wide, *args, **options)
     if options.get("out") is not None or isinstance(result, tuple):
         return result
@@ -45,7 +51,10 @@ def accumulate(
 
 
 class NarrowArray(np.ndarray[Any, Any]):
-    """What indexing and arithmetic make of an `Array` of narrow floats. Its sums are wide too."""
+    """What indexing and arithmetic make of an `Array` of narrow floats or 4-bit integers.
+
+    Its sums are wide too.
+    """
 
 
 def _method(name: str) -> Callable[..., Any]:

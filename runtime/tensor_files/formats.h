@@ -27,8 +27,10 @@ absl::StatusOr<NamedTensors> ParseSafetensors(const SharedBytes& file);
 // The arrays' bytes follow this, in order.
 std::string SafetensorsHeader(const NamedTensors& tensors);
 
-absl::StatusOr<Literal> ParseNpy(const SharedBytes& file);
+absl::StatusOr<NamedTensor> ParseNpy(const SharedBytes& file);
 std::string NpyHeader(const Shape& shape);
+// The array whose bytes follow that header.
+Literal NpyContents(const Literal& array);
 
 struct ZipMember {
   std::string name;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -10,6 +11,7 @@
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 
+#include "ir/values/nibbles.h"
 #include "ir/values/strided_copy.h"
 #include "runtime/tensor_files/formats.h"
 
@@ -17,9 +19,11 @@ namespace meshloom {
 namespace {
 
 // A dozen types are stored as one raw byte, so a field's name has to say which this is.
+bool IsRawByte(ElementType type) { return IsFloat8(type) || IsNibble(type); }
+
 std::string Descriptor(ElementType type) {
-  return IsFloat8(type) ? absl::StrCat("[('", Info(type).numpy_name, "', '|V1')]")
-                        : absl::StrCat("'<", Info(type).npy_code, "'");
+  return IsRawByte(type) ? absl::StrCat("[('", Info(type).numpy_name, "', '|V1')]")
+                         : absl::StrCat("'<", Info(type).npy_code, "'");
 }
 
 struct Header {
@@ -27,6 +31,7 @@ struct Header {
   bool big_endian = false;
   bool fortran_order = false;
   Dims dims;
+  bool type_is_guessed = false;
 };
 
 // The dictionary's text from the value of `key` on; empty if there is no such key.
@@ -55,7 +60,7 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dictionary) {
     return BadInput("the .npy header is damaged");
   }
   for (const TypeInfo& row : kTypes) {
-    if (IsFloat8(row.type) && absl::StartsWith(code, Descriptor(row.type))) {
+    if (IsRawByte(row.type) && absl::StartsWith(code, Descriptor(row.type))) {
       return Header{row.type, false, order[0] == 'T', *dims};
     }
   }
@@ -67,9 +72,7 @@ absl::StatusOr<Header> ParseHeader(absl::string_view dictionary) {
         "numpy.savez(path, **arrays)");
   }
   if (absl::EndsWith(code, "V1")) {
-    return BadInput(
-        "NumPy did not record which one-byte type this is; save it as safetensors, or name "
-        "the type with x.view([(x.dtype.name, 'V1')])");
+    return Header{ElementType::kU4, false, order[0] == 'T', *dims, /*type_is_guessed=*/true};
   }
   const auto type = ElementTypeNamed(absl::ClippedSubstr(code, 1), &TypeInfo::npy_code);
   if (!type) return BadInput("the dtype '", code, "' is not supported");
@@ -87,7 +90,7 @@ Literal Rearrange(const Literal& stored, const Header& header) {
   const int width = ByteWidth(header.type);
   Literal array(stored.shape());
   std::byte* bytes = array.mutable_data();
-  StridedCopy(width, header.dims, strides, RowMajorStrides(header.dims))
+  StridedCopy(stored.shape().type(), header.dims, strides, RowMajorStrides(header.dims))
       .Run(stored.data(), 0, bytes, 0);
   for (int64_t i = 0, end = array.byte_size(); header.big_endian && i < end; i += width) {
     std::reverse(bytes + i, bytes + i + width);
@@ -97,7 +100,7 @@ Literal Rearrange(const Literal& stored, const Header& header) {
 
 }  // namespace
 
-absl::StatusOr<Literal> ParseNpy(const SharedBytes& file) {
+absl::StatusOr<NamedTensor> ParseNpy(const SharedBytes& file) {
   const absl::string_view text = file.text();
   if (!absl::StartsWith(text, kNpyMagic)) return BadInput("this is not a .npy array");
   constexpr size_t kLengthOffset = 8;
@@ -110,10 +113,25 @@ absl::StatusOr<Literal> ParseNpy(const SharedBytes& file) {
   const size_t end = start + ReadLittleEndian(text, kLengthOffset, length_bytes);
   if (end > text.size()) return truncated;
   MESHLOOM_ASSIGN(const Header header, ParseHeader(text.substr(start, end - start)));
-  MESHLOOM_ASSIGN(Literal stored,
-                  ArrayFromBytes(header.type, header.dims, file.Slice(end, file.size - end)));
-  if (stored.byte_size() == 0 || !(header.big_endian || header.fortran_order)) return stored;
-  return Rearrange(stored, header);
+  const ElementType stored = IsNibble(header.type) ? ElementType::kU8 : header.type;
+  MESHLOOM_ASSIGN(Literal array,
+                  ArrayFromBytes(stored, header.dims, file.Slice(end, file.size - end)));
+  const auto above_nibble = [](uint8_t byte) { return byte > kNibbleMask; };
+  if (header.type_is_guessed && std::ranges::any_of(BytesOf(array), above_nibble)) {
+    return BadInput(kUnnamedByteType);
+  }
+  if (array.byte_size() > 0 && (header.big_endian || header.fortran_order)) {
+    array = Rearrange(array, header);
+  }
+  if (stored != header.type) array = ConvertIntegers(array, header.type);
+  return NamedTensor{.value = std::move(array), .type_is_guessed = header.type_is_guessed};
+}
+
+Literal NpyContents(const Literal& array) {
+  const Shape& shape = array.shape();
+  if (!IsNibble(shape.type())) return array;
+  // ml_dtypes leaves the high half of each byte clear, also for a negative number.
+  return ConvertIntegers(array.WithShape(shape.WithType(ElementType::kU4)), ElementType::kU8);
 }
 
 std::string NpyHeader(const Shape& shape) {

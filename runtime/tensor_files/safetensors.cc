@@ -74,12 +74,13 @@ absl::StatusOr<NamedTensors> ParseSafetensors(const SharedBytes& file) {
 std::string SafetensorsHeader(const NamedTensors& tensors) {
   std::vector<std::string> entries;
   int64_t offset = 0;
-  for (const auto& [name, value] : tensors) {
-    entries.push_back(absl::StrCat(Json(name).dump(-1, ' ', false, Json::error_handler_t::replace),
-                                   R"(:{"dtype":")", Info(value.shape().type()).safetensors_name,
-                                   R"(","shape":[)", absl::StrJoin(value.shape().dims(), ","),
-                                   R"(],"data_offsets":[)", offset, ",", offset + value.byte_size(),
-                                   "]}"));
+  for (const NamedTensor& tensor : tensors) {
+    const Literal& value = tensor.value;
+    entries.push_back(
+        absl::StrCat(Json(tensor.name).dump(-1, ' ', false, Json::error_handler_t::replace),
+                     R"(:{"dtype":")", Info(value.shape().type()).safetensors_name,
+                     R"(","shape":[)", absl::StrJoin(value.shape().dims(), ","),
+                     R"(],"data_offsets":[)", offset, ",", offset + value.byte_size(), "]}"));
     offset += value.byte_size();
   }
   std::string text = absl::StrCat("{", absl::StrJoin(entries, ","), "}");

@@ -9,6 +9,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
 
+#include "ir/values/nibbles.h"
 #include "runtime/tensor_files/formats.h"
 
 namespace meshloom {
@@ -26,24 +27,52 @@ absl::StatusOr<NamedTensors> ParseNpz(const SharedBytes& file, int64_t max_infla
     }
     // Archivers add folders and resource forks.
     if (absl::EndsWith(member.name, "/") || absl::StartsWith(member.name, "__MACOSX/")) continue;
-    absl::StatusOr<Literal> array = ParseNpy(member.contents);
+    absl::StatusOr<NamedTensor> array = ParseNpy(member.contents);
     if (!array.ok()) return BadInput("member '", member.name, "': ", array.status().message());
-    tensors.push_back({std::string(absl::StripSuffix(member.name, ".npy")), *std::move(array)});
+    array->name = std::string(absl::StripSuffix(member.name, ".npy"));
+    tensors.push_back(*std::move(array));
   }
   return tensors;
 }
 
 absl::Status WriteNpz(const std::string& path, const NamedTensors& tensors) {
   std::deque<std::string> headers;
+  std::vector<Literal> contents;
   std::vector<absl::string_view> pieces;
   ZipWriter zip;
   for (const NamedTensor& tensor : tensors) {
     const absl::string_view npy[] = {headers.emplace_back(NpyHeader(tensor.value.shape())),
-                                     BytesOf(tensor.value)};
+                                     BytesOf(contents.emplace_back(NpyContents(tensor.value)))};
     pieces.push_back(headers.emplace_back(zip.Add(tensor.name + ".npy", npy)));
     pieces.insert(pieces.end(), std::begin(npy), std::end(npy));
   }
   pieces.push_back(headers.emplace_back(zip.Finish()));
+  return WriteFile(path, pieces);
+}
+
+absl::Status WriteNpy(const std::string& path, const NamedTensors& tensors) {
+  if (tensors.size() != 1) {
+    return BadInput(path, ": a .npy file holds one array, not ", tensors.size(),
+                    "; name the file .npz or .safetensors");
+  }
+  const Literal& array = tensors[0].value;
+  return WriteFile(path, {NpyHeader(array.shape()), BytesOf(NpyContents(array))});
+}
+
+absl::Status WriteSafetensors(const std::string& path, NamedTensors tensors) {
+  for (NamedTensor& tensor : tensors) {
+    const ElementType type = tensor.value.shape().type();
+    if (!IsNibble(type)) continue;
+    tensor.value =
+        ConvertIntegers(tensor.value, IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+  }
+  // The format allows no gaps, so the widest types go first, which aligns them all.
+  std::ranges::stable_sort(tensors, std::greater(), [](const NamedTensor& tensor) {
+    return ByteWidth(tensor.value.shape().type());
+  });
+  const std::string header = SafetensorsHeader(tensors);
+  std::vector<absl::string_view> pieces = {header};
+  for (const NamedTensor& tensor : tensors) pieces.push_back(BytesOf(tensor.value));
   return WriteFile(path, pieces);
 }
 
@@ -90,8 +119,8 @@ absl::StatusOr<NamedTensors> ParseTensorFile(const SharedBytes& file, int64_t ma
   const absl::string_view text = file.text();
   if (text.empty()) return BadInput("the file is empty");
   if (absl::StartsWith(text, kNpyMagic)) {
-    MESHLOOM_ASSIGN(Literal array, ParseNpy(file));
-    return NamedTensors{{"", std::move(array)}};
+    MESHLOOM_ASSIGN(NamedTensor array, ParseNpy(file));
+    return NamedTensors{std::move(array)};
   }
   if (absl::StartsWith(text, "PK\3\4") || absl::StartsWith(text, "PK\5\6")) {
     return ParseNpz(file, max_inflated_bytes);
@@ -113,20 +142,8 @@ absl::StatusOr<NamedTensors> ReadTensorFile(const std::string& path, int64_t max
 
 absl::Status WriteTensorFile(const std::string& path, const NamedTensors& tensors) {
   if (absl::EndsWithIgnoreCase(path, ".npz")) return WriteNpz(path, tensors);
-  const bool npy = absl::EndsWithIgnoreCase(path, ".npy");
-  if (npy && tensors.size() != 1) {
-    return BadInput(path, ": a .npy file holds one array, not ", tensors.size(),
-                    "; name the file .npz or .safetensors");
-  }
-  // The format allows no gaps, so the widest types go first, which aligns them all.
-  NamedTensors sorted = tensors;
-  std::ranges::stable_sort(sorted, std::greater(), [](const NamedTensor& tensor) {
-    return ByteWidth(tensor.value.shape().type());
-  });
-  const std::string header = npy ? NpyHeader(sorted[0].value.shape()) : SafetensorsHeader(sorted);
-  std::vector<absl::string_view> pieces = {header};
-  for (const NamedTensor& tensor : sorted) pieces.push_back(BytesOf(tensor.value));
-  return WriteFile(path, pieces);
+  if (absl::EndsWithIgnoreCase(path, ".npy")) return WriteNpy(path, tensors);
+  return WriteSafetensors(path, tensors);
 }
 
 }  // namespace meshloom

@@ -317,7 +317,7 @@ absl::StatusOr<KernelNeeds> CheckKernel(const Kernel& kernel) {
                        "its name is not a C identifier"));
   MESHLOOM_TRY(Require(InRange(kernel.scalar_count, 1 << 16), "it takes too many scalars"));
   for (const KernelParameter& parameter : kernel.parameters) {
-    MESHLOOM_TRY(Require(IsArrayType(parameter.type) && parameter.alignment <= kBufferAlignment &&
+    MESHLOOM_TRY(Require(BitWidth(parameter.type) >= 8 && parameter.alignment <= kBufferAlignment &&
                              parameter.alignment > 0 && kBufferAlignment % parameter.alignment == 0,
                          "a parameter's type or alignment is impossible"));
   }

@@ -148,7 +148,7 @@ class StepChecker {
     const auto fault = [&view](const auto&... parts) {
       return InternalError("the view ", ViewText(view), " ", parts...);
     };
-    if (!InRange(view.buffer, program_.buffers.size()) || !IsArrayType(view.type) ||
+    if (!InRange(view.buffer, program_.buffers.size()) || BitWidth(view.type) < 8 ||
         view.dims.size() != view.strides.size() || !std::ranges::all_of(view.dims, is_size) ||
         !std::ranges::all_of(view.strides, is_size) || !CheckLimits({view.type, view.dims}).ok()) {
       return fault("is malformed");

@@ -2,6 +2,9 @@
 
 #include <string>
 
+#include <absl/strings/match.h>
+
+#include "ir/values/nibbles.h"
 #include "ir/values/random_literal.h"
 #include "tests/support/support.h"
 
@@ -44,7 +47,12 @@ TEST(TensorFile, RoundTripsEveryType) {
     ASSERT_EQ(read.size(), tensors.size());
     for (size_t i = 0; i < read.size(); ++i) {
       EXPECT_EQ(read[i].name, tensors[i].name);
-      EXPECT_TRUE(read[i].value == tensors[i].value) << name << " " << i;
+      Literal expected = tensors[i].value;
+      const ElementType type = expected.shape().type();
+      if (IsNibble(type) && absl::EndsWith(name, "safetensors")) {
+        expected = ConvertIntegers(expected, IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+      }
+      EXPECT_TRUE(read[i].value == expected) << name << " " << i;
     }
   }
   EXPECT_THAT(ErrorOf(WriteTensorFile(scratch / "one.npy", tensors)), HasSubstr("holds one array"));

@@ -13,7 +13,8 @@
 
 namespace meshloom {
 
-// A bool takes one byte, which is 0 or 1.
+// A bool takes one byte, which is 0 or 1. 4-bit integers lie two to a byte, the first in the low
+// half, with no gap between rows.
 enum class DType : uint8_t {
   kBool,
   kInt8,
@@ -30,6 +31,8 @@ enum class DType : uint8_t {
   kBFloat16,
   kFloat32,
   kFloat64,
+  kInt4,
+  kUint4,
 };
 
 template <typename T>

@@ -34,8 +34,8 @@ absl::Status CheckDynamicWindow(const Shape& shape, InstructionSpan starts, cons
 absl::StatusOr<Shape> BitcastConvert(const ShapeQuery& query) {
   MESHLOOM_ASSIGN(const Shape declared, DeclaredArray(query));
   const Shape& operand = query.operands[0]->shape;
-  const int from = ByteWidth(operand.type());
-  const int to = ByteWidth(declared.type());
+  const int from = BitWidth(operand.type());
+  const int to = BitWidth(declared.type());
   Dims dims = operand.dims();
   if (from > to) dims.push_back(from / to);
   if (from < to) {

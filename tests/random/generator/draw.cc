@@ -10,7 +10,11 @@
 namespace meshloom::random_programs {
 
 Draw::Draw(uint64_t seed, bool full_size)
-    : Random(seed), full_size_(full_size), real_(Chance(0.4)), scale_(Chance(0.04) ? 40 : 1) {
+    : Random(seed),
+      full_size_(full_size),
+      real_(Chance(0.4)),
+      scale_(Chance(0.04) ? 40 : 1),
+      favours_nibbles_(Chance(0.08)) {
   if (full_size) scale_ = 1 << 16;
 }
 
@@ -55,13 +59,14 @@ Dims Draw::Sizes(int64_t rank, int64_t max_elements) {
 
 ElementType Draw::Type() {
   using enum ElementType;
+  if (favours_nibbles_ && Chance(0.8)) return OneOf({kS4, kU4});
   if (Chance(0.65)) return OneOf({kF32, kF32, kF32, kBF16, kS32});
   return static_cast<ElementType>(Integer(0, static_cast<int>(kF64)));
 }
 
 ElementType Draw::IndexType() {
   using enum ElementType;
-  return Chance(0.7) ? kS32 : OneOf({kS8, kS16, kS64, kU8, kU16, kU32, kU64});
+  return Chance(0.7) ? kS32 : OneOf({kS4, kS8, kS16, kS64, kU4, kU8, kU16, kU32, kU64});
 }
 
 Literal Draw::Reals(const Shape& shape) {

@@ -58,6 +58,8 @@ class Draw : public Random {
   bool full_size_;
   bool real_;
   int64_t scale_;
+  // Whether 4-bit types are common, so that they stay packed through chains of ops.
+  bool favours_nibbles_;
 };
 
 Axes WholeAxes(const Mesh& mesh, DimSpan axes);

@@ -131,13 +131,15 @@ void ReducePrecision(Scope& s) {
 void Bitcast(Scope& s) {
   const Value x = s.Any();
   if (x.type() == ElementType::kPred) return;
-  const int width = ByteWidth(x.type());
+  const int width = BitWidth(x.type());
   Instruction* bits = s.BitsOf(x);
-  if (width > 1 && s.draw.Chance(0.5)) {
-    return s.Keep({s.b.BitcastConvert(bits, UnsignedOfWidth(width / 2))});
+  if (width >= 8 && s.draw.Chance(0.5)) {
+    const bool to_nibbles = width == 8 || s.draw.Chance(0.1);
+    const ElementType part = to_nibbles ? ElementType::kU4 : UnsignedOfWidth(width / 16);
+    return s.Keep({s.b.BitcastConvert(bits, part)});
   }
-  if (width < 8 && x.rank() > 0 && x.dims().back() == 2) {
-    return s.Keep({s.b.BitcastConvert(bits, UnsignedOfWidth(2 * width))});
+  if (width < 64 && x.rank() > 0 && x.dims().back() == 2) {
+    return s.Keep({s.b.BitcastConvert(bits, UnsignedOfWidth(width / 4))});
   }
   s.Keep({bits});
 }

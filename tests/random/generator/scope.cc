@@ -200,6 +200,7 @@ Value Scope::Settled(Value value) {
 }
 
 Instruction* Scope::BitsOf(Value value) {
+  if (IsNibble(value.type())) return b.BitcastConvert(value.op, ElementType::kS4);
   // A NaN that passes through arithmetic may change, so it is replaced after the cast.
   const ElementType bits = SignedOfWidth(ByteWidth(value.type()));
   if (!value.real()) return b.BitcastConvert(Settled(value).op, bits);
