@@ -70,6 +70,22 @@ TEST(Api, BuildsAndRunsAShardedGraph) {
   EXPECT_TRUE(Ok(executable.Check(arguments)).passed());
 }
 
+TEST(Api, FourBitArraysArePacked) {
+  GraphBuilder graph({{"data", 2}});
+  const auto x = graph.Parameter("x", DType::kInt4, {2, 3}, {"data", ""});
+  const auto negated = graph.Convert(graph.Elementwise("negate", {x}), DType::kUint4);
+  const Executable executable = Load(Ok(graph.Build({graph.Convert(x, kF32), negated})));
+  EXPECT_EQ(executable.program().arguments()[0].type, DType::kInt4);
+
+  const std::vector<std::byte> bytes = {std::byte{0x21}, std::byte{0xF8}, std::byte{0x70}};
+  const std::vector<Array> arguments = {Ok(Array::FromBytes(DType::kInt4, {2, 3}, bytes))};
+  const std::vector<Array> results = Ok(executable.Run(arguments));
+  EXPECT_THAT(ValuesOf(results[0]), ElementsAre(1, 2, -8, -1, 0, 7));
+  EXPECT_THAT(results[1].bytes(), ElementsAre(std::byte{0xEF}, std::byte{0x18}, std::byte{0x90}));
+  EXPECT_THAT(ErrorOf(Array::FromBytes(DType::kInt4, {3}, bytes)),
+              HasSubstr("s4[3] takes 2 bytes, not 3"));
+}
+
 TEST(Api, ArraysStayOnTheDevicesAndPassBetweenExecutables) {
   const Executable add_one = Load(Adder(1));
   ShardedArray first = Ok(add_one.Place(0, Floats({4}, {0, 1, 2, 3})));

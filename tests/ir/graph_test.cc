@@ -103,6 +103,14 @@ TEST_F(GraphTest, VerifierFindsBrokenStructure) {
   EXPECT_THAT(fault(), HasSubstr("main calls itself"));
 }
 
+TEST_F(GraphTest, VerifierRefusesFourBitTypesOnceLaidOut) {
+  main_.set_root(builder_.Convert(x_, ElementType::kU4));
+  module_.stage = ModuleStage::kPartitioned;
+  EXPECT_EQ(Verify(module_).message(), "");
+  module_.stage = ModuleStage::kLaidOut;
+  EXPECT_THAT(std::string(Verify(module_).message()), HasSubstr("u4[4,6] is still there"));
+}
+
 TEST_F(GraphTest, SentBytesFollowTheRingFormulas) {
   const DeviceGroups ring({{0, 1, 2, 3}});
   Computation* sum = builder_.Combiner(Opcode::kAdd, ElementType::kF32);

@@ -54,3 +54,56 @@ def test_one_byte_floats_must_name_their_type(tmp_path):
     x = np.full(1, 3, ml_dtypes.float8_e4m3fn)
     np.save(tmp_path / "x.npy", x.view([(x.dtype.name, "V1")]))
     assert "f32[1]  3\n" in run(tmp_path, module, "--inputs=x.npy").stdout
+
+
+NEGATE_INT4 = "main { x = s4[3,2] parameter(0)  y = negate(x) }"
+INT4_VALUES = np.array([[-8, -1], [0, 1], [7, -3]], np.int8)
+INT4_NEGATED = [[-8, 1], [0, -1], [-7, 3]]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        INT4_VALUES.astype(ml_dtypes.int4),
+        np.asfortranarray(INT4_VALUES.astype(ml_dtypes.int4)),
+        INT4_VALUES.astype(ml_dtypes.int4).view([("int4", "V1")]),
+        INT4_VALUES,
+        np.array([[0xF8], [0x10], [0xD7]], np.uint8),
+    ],
+)
+def test_int4_is_read_in_each_form(tmp_path, stored):
+    np.save(tmp_path / "w.npy", stored)
+    run(tmp_path, NEGATE_INT4, "--inputs=w.npy", "--output=y.npy")
+    assert np.load(tmp_path / "y.npy").view(ml_dtypes.int4).tolist() == INT4_NEGATED
+
+
+def test_int4_goes_to_safetensors_as_int8(tmp_path):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    safetensors.save_file({"x": INT4_VALUES}, tmp_path / "x.safetensors")
+    run(tmp_path, NEGATE_INT4, "--inputs=x.safetensors", "--output=y.safetensors")
+    y = safetensors.load_file(tmp_path / "y.safetensors")["out0"]
+    assert y.dtype == np.int8 and y.tolist() == INT4_NEGATED
+    same = run(tmp_path, NEGATE_INT4, "--inputs=x.safetensors", "--expect=y.safetensors", "--check")
+    assert same.returncode == 0
+    assert run(tmp_path, NEGATE_INT4, "--fill=x=int:-8,8", "--expect=y.safetensors").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "complaint"),
+    [
+        (INT4_VALUES + 1, "it holds 8, but s4 goes from -8 to 7"),
+        (INT4_VALUES.astype(np.int64), "int4, int8 or uint8 of that shape, or packed as u8[3,1]"),
+        (INT4_VALUES.astype(ml_dtypes.uint4).view([("uint4", "V1")]), "is u4[3,2], but"),
+        (INT4_VALUES.astype(ml_dtypes.float8_e4m3fn), "which one-byte type"),
+    ],
+)
+def test_what_is_not_int4_is_refused(tmp_path, stored, complaint):
+    np.save(tmp_path / "x.npy", stored)
+    refused = run(tmp_path, NEGATE_INT4, "--inputs=x.npy")
+    assert refused.returncode == 2 and complaint in refused.stderr
+
+
+def test_small_unnamed_bytes_are_not_taken_for_floats(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros(1, ml_dtypes.float8_e4m3fn))
+    refused = run(tmp_path, "main { x = f8e4m3fn[1] parameter(0) }", "--inputs=x.npy")
+    assert refused.returncode == 2 and "which one-byte type" in refused.stderr
