@@ -20,7 +20,7 @@ _DLPACK_CPU = (1, 0)
 
 def _pack_nibbles(elements: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """NumPy gives a 4-bit element a byte. meshloom puts two in each, the first in the low half."""
-    packed = elements[::2] & 0xF
+    packed = elements[::2] & np.uint8(0xF)
     packed[: elements.size // 2] |= elements[1::2] << 4
     return packed
 
