@@ -28,7 +28,9 @@ def assert_like_jax(function: Any, *arguments: Any) -> None:
 
 @each_type
 def test_arithmetic_on_every_pair(dtype: Any) -> None:
-    unary = [lax.neg, lax.bitwise_not, lax.sign, lax.clz, lax.population_count]
+    unary = [lax.neg, lax.bitwise_not, lax.sign, lax.clz]
+    if jax.__version_info__ >= (0, 12):  # JAX 0.10 also counts the bits of a wider sign.
+        unary.append(lax.population_count)
     binary = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, lax.lt, lax.ge]
     binary += [lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor, lax.shift_left]
     binary += [lax.shift_right_logical, lax.shift_right_arithmetic]
