@@ -13,6 +13,12 @@ namespace meshloom::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
+// Room for a row of `bytes`: an odd number of lines, so that neighbouring rows fall in different
+// cache sets.
+constexpr int64_t StaggeredPitch(int64_t bytes) {
+  return (CeilDiv(bytes, kCacheLine) | 1) * kCacheLine;
+}
+
 // Where a tile's elements are. A distance of zero repeats one row, or one element of each row.
 struct Tile {
   std::byte* data = nullptr;

@@ -17,6 +17,7 @@
 #include "passes/legalize_collectives.h"
 #include "passes/matmul/canonicalize_dots.h"
 #include "passes/matmul/fold_fp8_scales.h"
+#include "passes/matmul/fuse_contractions.h"
 #include "passes/matmul/pad_matmuls.h"
 #include "passes/matmul/split_contractions.h"
 #include "passes/order.h"
@@ -140,7 +141,9 @@ Passes LayoutStage() {
                        {"split-concatenates", SplitConcatenates},
                        {"legalize-collectives", LegalizeCollectives},
                        {"scatter-to-select", ScatterToSelect},
-                       {"pad-matmuls", PadMatmuls},
+                       // Before the passes that prepare the other dots for the library.
+                       {"fuse-contractions", FuseContractions, kCountsReaders},
+                       {"pad-matmuls", PadMatmuls, kCountsReaders},
                        {"split-contractions", SplitContractions, kCountsReaders},
                        {"canonicalize-dots", CanonicalizeDots, kCountsReaders},
                    });

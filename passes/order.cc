@@ -143,8 +143,9 @@ std::vector<int> DeepestFirstRanks(const Instructions& post_order, const Demands
 
 // Whether its results usually take the place of inputs that die with it.
 bool WorksInPlace(const Instruction& op) {
-  return IsLoopFusion(op) || op.is(Opcode::kDynamicUpdateSlice) || op.is(Opcode::kScatter) ||
-         op.is(Opcode::kWhile) || op.is(Opcode::kAllReduce) || op.is(Opcode::kCopy);
+  return IsFusion(op, FusionKind::kLoop) || op.is(Opcode::kDynamicUpdateSlice) ||
+         op.is(Opcode::kScatter) || op.is(Opcode::kWhile) || op.is(Opcode::kAllReduce) ||
+         op.is(Opcode::kCopy);
 }
 
 // Follows `ranks`, but runs an instruction at once if that releases at least `eagerness` times

@@ -139,7 +139,7 @@ double SendSeconds(const Target& target, double near, double far, double block) 
 double PeakFlops(const Target& target, ElementType type, bool allow_tf32) {
   const double half = std::max(target.half_flops, target.f32_flops);
   if (ByteWidth(type) == 8) return target.f64_flops > 0 ? target.f64_flops : target.f32_flops / 2;
-  if (type == ElementType::kS8) return std::max(target.int8_flops, target.f32_flops);
+  if (IsInteger(type) && ByteWidth(type) == 1) return std::max(target.int8_flops, target.f32_flops);
   if (!IsFloat(type)) return target.f32_flops;
   if (ByteWidth(type) == 1) return std::max(target.f8_flops, half);
   if (ByteWidth(type) == 2) return half;

@@ -17,8 +17,5 @@ absl::StatusOr<std::unique_ptr<Job>> MakeJob(const ScanKernel& kernel,
 absl::StatusOr<std::unique_ptr<Job>> MakeJob(const ScatterKernel& kernel,
                                              absl::Span<const KernelParameter> parameters,
                                              int seats);
-absl::StatusOr<std::unique_ptr<Job>> MakeJob(const RaggedDotKernel& kernel,
-                                             absl::Span<const KernelParameter> parameters,
-                                             int seats);
 
 }  // namespace meshloom::cpu

@@ -40,19 +40,18 @@ ElementType AccumulatorType(ElementType operand) {
 
 Gemm::Gemm(ElementType lhs, ElementType rhs, int64_t m, int64_t n, Tile b)
     : kernels_(FindGemmKernels(lhs, rhs)),
-      element_bytes_(ByteWidth(lhs)),
+      lhs_bytes_(ByteWidth(lhs)),
+      rhs_bytes_(ByteWidth(rhs)),
       reuses_lhs_(m > kFewRows && n >= kColsWorthPacking) {
-  if ((m <= kFewRows || n <= 2) && kernels_.multiply_columns != nullptr &&
-      b.pitch == element_bytes_) {
+  if ((m <= kFewRows || n <= 2) && kernels_.multiply_columns != nullptr && b.pitch == rhs_bytes_) {
     method_ = Method::kColumns;
-  } else if (m <= kFewRows && b.step == element_bytes_ && n > panel_cols()) {
+  } else if (m <= kFewRows && b.step == rhs_bytes_ && n > panel_cols()) {
     method_ = Method::kStreamed;
   }
 }
 
-// An odd number of lines, so that neighbouring rows fall in different cache sets.
 int64_t Gemm::PackedPitch(int64_t k) const {
-  return (CeilDiv(CeilDiv(k, kernels_.depth) * kernels_.word_bytes, kCacheLine) | 1) * kCacheLine;
+  return StaggeredPitch(CeilDiv(k, kernels_.depth) * kernels_.word_bytes);
 }
 
 int64_t Gemm::ScratchBytes(int64_t m, int64_t k) const {
@@ -63,7 +62,7 @@ void Gemm::Forget(std::byte* scratch) { *As<Packed>(scratch) = {}; }
 
 Tile Gemm::LhsWords(Tile a, int64_t m, int64_t k, std::byte* scratch) const {
   const bool collides = reuses_lhs_ && a.pitch % kCacheWayBytes == 0;
-  if (kernels_.lhs_is_words && a.step == element_bytes_ && k % kernels_.depth == 0 && !collides) {
+  if (kernels_.lhs_is_words && a.step == lhs_bytes_ && k % kernels_.depth == 0 && !collides) {
     return {a.data, a.pitch, kernels_.word_bytes};
   }
   const Tile words = {scratch + kCacheLine + kPieceBytes, PackedPitch(k), kernels_.word_bytes};
@@ -81,22 +80,23 @@ void Gemm::Multiply(const GemmOperands& operands, std::byte* scratch) const {
     GemmOperands part = operands;
     part.k = std::min(piece, operands.k - k);
     part.a = LhsWords(operands.a.At(0, k), operands.m, part.k, scratch);
+    part.accumulate |= k > 0;
     part.b = operands.b.At(k, 0);
     if (k + piece < operands.k) {
       part.next_b = operands.b.At(k + piece, 0);
       part.next_n = operands.n;
     }
     if (method_ == Method::kColumns) {
-      kernels_.multiply_columns({part.a, part.b, part.c, part.m, part.k, part.n, k > 0});
+      kernels_.multiply_columns({part.a, part.b, part.c, part.m, part.k, part.n, part.accumulate});
     } else {
-      MultiplyPanels(part, /*accumulate=*/k > 0, scratch);
+      MultiplyPanels(part, scratch);
     }
   }
 }
 
 // b is taken a piece at a time, while the next piece is prefetched. A piece is whole rows if b is
 // streamed, and otherwise as many panels as fill the packing area.
-void Gemm::MultiplyPanels(const GemmOperands& o, bool accumulate, std::byte* scratch) const {
+void Gemm::MultiplyPanels(const GemmOperands& o, std::byte* scratch) const {
   const int64_t depth = kernels_.depth;
   const int64_t words = CeilDiv(o.k, depth);
   const int64_t piece_words =
@@ -107,7 +107,7 @@ void Gemm::MultiplyPanels(const GemmOperands& o, bool accumulate, std::byte* scr
   const int64_t piece_panels = std::min(CeilDiv(o.n, panel_cols()), kPieceBytes / panel_bytes);
   const int64_t piece_cols = piece_panels * panel_cols();
   const auto fetch = [&](Tile next, int64_t rows, int64_t cols) {
-    return Prefetcher(next, std::min(rows, piece_rows), std::min(cols, piece_cols), element_bytes_,
+    return Prefetcher(next, std::min(rows, piece_rows), std::min(cols, piece_cols), rhs_bytes_,
                       CeilDiv(o.m, kStripRows) * piece_panels * CeilDiv(piece_words, kRunWords));
   };
 
@@ -118,27 +118,28 @@ void Gemm::MultiplyPanels(const GemmOperands& o, bool accumulate, std::byte* scr
                                   o.c.At(0, col),
                                   o.m,
                                   std::min(piece_rows, o.k - k),
-                                  std::min(piece_cols, o.n - col)};
+                                  std::min(piece_cols, o.n - col),
+                                  o.accumulate || k > 0};
       Prefetcher ahead = col + piece.n < o.n
                              ? fetch(o.b.At(k, col + piece.n), piece.k, o.n - col - piece.n)
                          : k + piece.k < o.k ? fetch(o.b.At(k + piece.k, 0), o.k - k - piece.k, o.n)
                                              : fetch(o.next_b, o.k, o.next_n);
       const bool moves_on = col + piece.n == o.n && k + piece.k < o.k;
       const Tile next_a = moves_on ? o.a.At(0, (k + piece.k) / depth) : piece.a;
-      MultiplyPiece(piece, accumulate || k > 0, next_a, ahead, scratch);
+      MultiplyPiece(piece, next_a, ahead, scratch);
     }
   }
 }
 
 // Goes across the piece's panels for one strip of rows after another, so c is written in long runs.
-void Gemm::MultiplyPiece(const GemmOperands& o, bool accumulate, Tile next_a, Prefetcher& ahead,
+void Gemm::MultiplyPiece(const GemmOperands& o, Tile next_a, Prefetcher& ahead,
                          std::byte* scratch) const {
   const int64_t pitch = panel_cols() * kernels_.word_bytes;
-  const bool in_place = kernels_.rhs_is_words && o.b.step == element_bytes_ &&
+  const bool in_place = kernels_.rhs_is_words && o.b.step == rhs_bytes_ &&
                         (o.m <= kFewRows || o.b.pitch <= kPieceRowBytes);
   const int64_t rows_at_once = o.n > panel_cols() ? kStripRows : o.m;
   PanelProduct product = {
-      .words = CeilDiv(o.k, kernels_.depth), .accumulate = accumulate, .ahead = &ahead};
+      .words = CeilDiv(o.k, kernels_.depth), .accumulate = o.accumulate, .ahead = &ahead};
   for (int64_t row = 0; row < o.m; row += rows_at_once) {
     Tile packed = {scratch + kCacheLine + pitch, pitch, kernels_.word_bytes};
     product.a = o.a.At(row, 0);

@@ -18,7 +18,8 @@ struct GemmOperands {
   int64_t m = 0;
   int64_t k = 0;
   int64_t n = 0;
-  Tile next_b;  // Where the next product is likely to start, if anywhere.
+  bool accumulate = false;  // It adds to c.
+  Tile next_b;              // Where the next product is likely to start, if anywhere.
   int64_t next_n = 0;
 };
 
@@ -51,14 +52,15 @@ class Gemm {
 
   int64_t PackedPitch(int64_t k) const;
   Tile LhsWords(Tile a, int64_t m, int64_t k, std::byte* scratch) const;
-  void MultiplyPanels(const GemmOperands& operands, bool accumulate, std::byte* scratch) const;
+  void MultiplyPanels(const GemmOperands& operands, std::byte* scratch) const;
 
-  void MultiplyPiece(const GemmOperands& piece, bool accumulate, Tile next_a, Prefetcher& ahead,
+  void MultiplyPiece(const GemmOperands& piece, Tile next_a, Prefetcher& ahead,
                      std::byte* scratch) const;
 
   GemmKernels kernels_;
   Method method_ = Method::kPanels;
-  int64_t element_bytes_ = 0;
+  int64_t lhs_bytes_ = 0;
+  int64_t rhs_bytes_ = 0;
   bool reuses_lhs_ = false;
 };
 

@@ -88,11 +88,13 @@ void PlannedProduct::PlanOneDnn() {
 }
 
 absl::Status PlannedProduct::PlanEpilogues(absl::Span<const Kernel> kernels, Offsets& offsets) {
-  const ResultBlock largest = {.rows = cut_.band_rows, .cols = std::min(block_cols_, n_)};
-  const auto compile = [&](std::optional<Epilogue>& into, const TileProgram& program,
+  const MatrixBlock largest = {.tile = {nullptr, block_pitch_ * lane_bytes_, lane_bytes_},
+                               .rows = cut_.band_rows,
+                               .cols = std::min(block_cols_, n_)};
+  const auto compile = [&](std::optional<BlockProgram>& into, const TileProgram& program,
                            const std::vector<KernelParameter>& parameters, int column_rank) {
-    MESHLOOM_ASSIGN(into, Epilogue::Compile(program, parameters, column_rank, accumulator_, largest,
-                                            block_pitch_));
+    MESHLOOM_ASSIGN(into,
+                    BlockProgram::Compile(program, parameters, column_rank, accumulator_, largest));
     scratch_bytes_ = std::max(scratch_bytes_, helper_offset_ + into->scratch_bytes());
     return absl::OkStatus();
   };
@@ -181,7 +183,10 @@ void PlannedProduct::Merge(const Chunk& chunk, const Place& place, std::byte* sc
 }
 
 void PlannedProduct::Finish(const Chunk& chunk, const Place& place, std::byte* scratch) const {
-  const ResultBlock block = {scratch, place.batch * cut_.m + place.row, place.col, RowsAt(place),
+  const MatrixBlock block = {{scratch, block_pitch_ * lane_bytes_, lane_bytes_},
+                             place.batch * cut_.m + place.row,
+                             place.col,
+                             RowsAt(place),
                              place.cols};
   const StepOperands& all = chunk.operands;
   if (adjustment_) {

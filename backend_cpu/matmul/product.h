@@ -8,9 +8,10 @@
 #include <optional>
 
 #include "backend_cpu/job.h"
-#include "backend_cpu/matmul/epilogue.h"
+#include "backend_cpu/matmul/adjustment.h"
 #include "backend_cpu/matmul/gemm.h"
 #include "backend_cpu/matmul/onednn.h"
+#include "backend_cpu/tiles/block_program.h"
 
 namespace meshloom::cpu {
 
@@ -87,8 +88,8 @@ class PlannedProduct {
   int64_t block_cols_ = 0;
   int64_t block_pitch_ = 0;  // In lanes.
 
-  std::optional<Epilogue> adjustment_;
-  std::optional<Epilogue> epilogue_;
+  std::optional<BlockProgram> adjustment_;
+  std::optional<BlockProgram> epilogue_;
   size_t epilogue_address_ = 0;
   int64_t helper_offset_ = 0;  // In scratch memory, after the block: for oneDNN or an epilogue.
   int64_t scratch_bytes_ = 0;

@@ -367,7 +367,7 @@ GemmKernels KernelsFor(ElementType lhs, ElementType rhs) {
   using enum ElementType;
   GemmKernels kernels;
 #if MESHLOOM_AVX512
-  if (lhs == kBF16 && __builtin_cpu_supports("avx512bf16")) {
+  if (lhs == kBF16 && rhs == kBF16 && __builtin_cpu_supports("avx512bf16")) {
     kernels = KernelsWith<Bf16Pairs>(PackRows<uint16_t>, PackColumns<uint16_t>, /*depth=*/2);
     kernels.lhs_is_words = true;
     return kernels;
@@ -384,13 +384,14 @@ GemmKernels KernelsFor(ElementType lhs, ElementType rhs) {
     kernels = KernelsWith<Plain<double>>(Widener(lhs), Widener(rhs));
   } else if (IsFloat(lhs)) {
     kernels = KernelsWith<Plain<float>>(Widener(lhs), Widener(rhs));
-    if (lhs == kF32) kernels.multiply_columns = MultiplyColumns;
+    if (rhs == kF32) kernels.multiply_columns = MultiplyColumns;
   } else if (ByteWidth(lhs) == sizeof(uint64_t)) {
     kernels = KernelsWith<Plain<uint64_t>>(Widener(lhs), Widener(rhs));
   } else {
     kernels = KernelsWith<Plain<uint32_t>>(Widener(lhs), Widener(rhs));
   }
-  kernels.lhs_is_words = kernels.rhs_is_words = ByteWidth(lhs) == kernels.word_bytes;
+  kernels.lhs_is_words = ByteWidth(lhs) == kernels.word_bytes;
+  kernels.rhs_is_words = ByteWidth(rhs) == kernels.word_bytes;
   return kernels;
 }
 

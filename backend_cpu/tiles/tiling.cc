@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "runtime/kernel/editing.h"
+
 namespace meshloom::cpu {
 namespace {
 
@@ -17,26 +19,6 @@ constexpr size_t kFewValues = 6;
 constexpr int64_t kLongestHeldRow = 32768;
 constexpr int64_t kVectorLanes = 16;
 
-// Everything in a program that is indexed by dimension.
-struct Geometry {
-  explicit Geometry(TileProgram& program) {
-    for (Value& value : program.values) {
-      if (auto* index = std::get_if<IndexOp>(&value.op)) strides.push_back(&index->affine.strides);
-      if (auto* inside = std::get_if<InsideOp>(&value.op)) boxes.push_back(&inside->box);
-      if (auto* load = std::get_if<LoadOp>(&value.op)) Add(load->from);
-    }
-    for (Store& store : program.stores) Add(store.to);
-  }
-
-  void Add(IndexMap& map) {
-    strides.push_back(&map.affine.strides);
-    if (map.mask) boxes.push_back(&*map.mask);
-  }
-
-  std::vector<Dims*> strides;
-  std::vector<Box*> boxes;
-};
-
 // Clips a box to the space, and puts it behind a new first dimension that says if it is empty.
 void Clip(Box& box, DimSpan dims) {
   bool empty = false;
@@ -50,7 +32,7 @@ void Clip(Box& box, DimSpan dims) {
   box.high.insert(box.high.begin(), empty ? 0 : 1);
 }
 
-bool MergesWithNext(const Geometry& geometry, DimSpan dims, int d) {
+bool MergesWithNext(const PerDimension& geometry, DimSpan dims, int d) {
   const int64_t size = dims[d + 1];
   return std::ranges::all_of(geometry.strides,
                              [&](const Dims* s) { return (*s)[d] == (*s)[d + 1] * size; }) &&
@@ -214,7 +196,7 @@ class Chooser {
 }  // namespace
 
 TileProgram MergeDimensions(TileProgram program) {
-  const Geometry geometry(program);
+  const PerDimension geometry(program);
   Dims& dims = program.dims;
   for (Box* box : geometry.boxes) Clip(*box, dims);
   for (Dims* strides : geometry.strides) strides->insert(strides->begin(), 0);

@@ -18,7 +18,8 @@
   F(cuEventCreate) F(cuEventDestroy) F(cuEventRecord) F(cuEventQuery) F(cuEventElapsedTime)       \
   F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) F(cuGraphLaunch)   \
   F(cuGraphDestroy) F(cuGraphExecDestroy)                                                         \
-  F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuLaunchKernel)
+  F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuFuncSetAttribute)              \
+  F(cuLaunchKernel)
 // clang-format on
 
 #define MESHLOOM_CU(name, ...) MESHLOOM_CALL(DriverApi, name __VA_OPT__(, ) __VA_ARGS__)

@@ -44,8 +44,8 @@ absl::Status Function::Launch(CUstream stream, int64_t blocks, void** arguments)
   if (blocks > std::numeric_limits<int32_t>::max()) {
     return NotSupported(code->name, " needs ", blocks, " blocks, which is more than a grid holds");
   }
-  return MESHLOOM_CU(cuLaunchKernel, handle, blocks, 1, 1, code->threads, 1, 1, 0, stream,
-                     arguments, nullptr);
+  return MESHLOOM_CU(cuLaunchKernel, handle, blocks, 1, 1, code->threads, 1, 1, code->shared_bytes,
+                     stream, arguments, nullptr);
 }
 
 absl::Status Function::Launch(CUstream stream, int64_t blocks,
@@ -67,6 +67,11 @@ absl::StatusOr<std::shared_ptr<const Functions>> Functions::Load(
       // This also loads the function, which the driver would otherwise do lazily, during a run.
       MESHLOOM_TRY(MESHLOOM_CU(cuModuleGetFunction, &function.handle, loaded->modules_.back().get(),
                                function.code->name.c_str()));
+      if (function.code->shared_bytes > 0) {
+        MESHLOOM_TRY(MESHLOOM_CU(cuFuncSetAttribute, function.handle,
+                                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 function.code->shared_bytes));
+      }
       loaded->numbers_[function.code->name] = number;
     }
   }

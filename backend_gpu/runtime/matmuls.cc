@@ -300,7 +300,7 @@ absl::Status Matmuls::Prepare(const Step& step, absl::Span<std::byte* const> add
   const bool without_library = std::ranges::count(calls, nullptr, &Call::plan) > 0;
   const char* outcome = nullptr;
   if (without_library) {
-    outcome = "this matmul, so a generated kernel without tensor cores runs it, many times slower";
+    outcome = "this matmul, so a generated kernel for any strides runs it, many times slower";
   } else if (std::ranges::any_of(calls,
                                  [](const Call& call) { return call.function != nullptr; })) {
     outcome = "this matmul's bias or activation, so a generated kernel applies that";

@@ -1,4 +1,4 @@
-// Sort, scan, scatter and ragged dot: each prints the record type and the lambdas that the
+// Sort, scan and scatter: each prints the record type and the lambdas that the
 // template in device/ needs, and plans its passes.
 
 #include <algorithm>
@@ -225,18 +225,6 @@ void PrintBody(const ScatterKernel& body, const Kernel& kernel, KernelCode& code
   }
   out.Line("scatter.apply(place, get, update, combine, put);");
   code.blocks.push_back(CeilDiv(updates, code.threads));
-}
-
-void PrintBody(const RaggedDotKernel& body, const Kernel& kernel, KernelCode& code, Writer& out) {
-  const bool rows = body.mode == RaggedDotKernel::Mode::kRows;
-  // A group can end in a partial tile, and so can the rows after the last one.
-  const int64_t tiles = rows ? CeilDiv(body.m, kProductTile) + body.groups
-                             : CeilDiv(body.k, kProductTile) * body.groups;
-  code.headers = kMatmulHeader;
-  code.blocks = {tiles * CeilDiv(body.n, kProductTile)};
-  out.Line(rows ? "ragged_rows<" : "ragged_contracting<",
-           Name(ComputeType(kernel.parameters[3].type)), ", ",
-           Arguments({body.groups, body.m, body.k, body.n}), ">(p0, p1, p2, p3);");
 }
 
 }  // namespace meshloom::gpu

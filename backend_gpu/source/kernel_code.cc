@@ -33,15 +33,6 @@ KernelCode CodeFor(const Kernel& kernel) {
   return code;
 }
 
-KernelCode FallbackMatmul(const MatrixProduct& product) {
-  const absl::string_view types[] = {Name(product.lhs.type), Name(product.rhs.type),
-                                     Name(product.out->type)};
-  return {.name = StrCat("matmul_", absl::StrJoin(types, "_")),
-          .parameters = StrCat("const Product<", absl::StrJoin(types, ", "), "> product"),
-          .body = StrCat("  matmul<", Name(ComputeType(product.out->type)), ">(product);\n"),
-          .headers = kMatmulHeader};
-}
-
 KernelCode CombineParts(ElementType type, Collective::Combiner combiner) {
   constexpr const char* kFunctions[] = {"add", "multiply", "minimum", "maximum"};
   const char* function = kFunctions[static_cast<int>(combiner)];

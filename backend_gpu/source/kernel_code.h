@@ -13,7 +13,13 @@
 namespace meshloom::gpu {
 
 // The files in device/, as a bit set. Every function may use the prelude.
-enum Headers : unsigned { kSortHeader = 1, kScanHeader = 2, kScatterHeader = 4, kMatmulHeader = 8 };
+enum Headers : unsigned {
+  kSortHeader = 1,
+  kScanHeader = 2,
+  kScatterHeader = 4,
+  kContractionHeaders = 8,
+  kMatmulHeader = 16
+};
 
 // The results that a block of device/matmul.cuh computes, each way.
 inline constexpr int64_t kProductTile = 64;
@@ -26,6 +32,7 @@ struct KernelCode {
 
   int threads = 256;
   int min_resident_blocks = 0;  // On a multiprocessor; zero leaves the choice to ptxas.
+  int64_t shared_bytes = 0;     // Beyond those that the body declares.
   // The grid of each pass. A function with several passes or with scratch memory takes two more
   // arguments after the kernel's own: the scratch memory and the pass's number.
   std::vector<int64_t> blocks;
@@ -45,7 +52,7 @@ void PrintBody(const TileKernel& body, const Kernel& kernel, KernelCode& code, W
 void PrintBody(const SortKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
 void PrintBody(const ScanKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
 void PrintBody(const ScatterKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
-void PrintBody(const RaggedDotKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
+void PrintBody(const ContractionKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
 
 // Computes any product of these types, given a Product of device/matmul.cuh and a block a tile.
 KernelCode FallbackMatmul(const MatrixProduct& product);

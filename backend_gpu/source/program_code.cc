@@ -49,10 +49,13 @@ std::vector<int> ProgramCode::FunctionsIn(absl::Span<const CodeObject> objects, 
 }
 
 std::string TranslationUnit(absl::Span<const KernelCode* const> functions) {
-  constexpr std::pair<Headers, const char*> kOptional[] = {{kSortHeader, kSortSource},
-                                                           {kScanHeader, kScanSource},
-                                                           {kScatterHeader, kScatterSource},
-                                                           {kMatmulHeader, kMatmulSource}};
+  constexpr std::pair<Headers, const char*> kOptional[] = {
+      {kSortHeader, kSortSource},
+      {kScanHeader, kScanSource},
+      {kScatterHeader, kScatterSource},
+      {kContractionHeaders, kTilesSource},
+      {kContractionHeaders, kContractionSource},
+      {kMatmulHeader, kMatmulSource}};
   unsigned headers = 0;
   for (const KernelCode* function : functions) headers |= function->headers;
   std::string source = kPreludeSource;

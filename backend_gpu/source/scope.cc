@@ -67,7 +67,6 @@ std::string Scope::AffineExpression(const Affine& affine) const {
   return sum;
 }
 
-// Empty if the box holds every point.
 std::string Scope::Inside(const Box& box) const {
   std::vector<std::string> bounds;
   for (size_t d = 0; d < box.low.size(); ++d) {
@@ -129,6 +128,13 @@ void Scope::Hoist(const PacketWork& work, uint64_t dims) {
   }
 }
 
+void Scope::PrintVectorLoad(ValueId id, int64_t length, absl::string_view function) {
+  const MemoryOp& load = section_.LoadOf(id);
+  const std::string condition = Inside(*load.map.mask);
+  out_.Line("const auto in", id, " = ", function, "<", length, ">(&", Element(load),
+            condition.empty() ? "" : ", ", condition, ");");
+}
+
 void Scope::PrintStore(const MemoryOp& op, absl::string_view statement) {
   const std::string condition = Inside(*op.map.mask);
   out_.Line(condition.empty() ? "" : StrCat("if (", condition, ") "), statement, ";");
@@ -154,11 +160,7 @@ void Scope::Print(const PacketWork& work, Packet packet) {
   Hoist(work, DimBit(packet.dim));
   for (ValueId id : Missing(work)) {
     if (!std::holds_alternative<LoadOp>(section_.program().values[id].op)) continue;
-    const MemoryOp& load = section_.LoadOf(id);
-    if (!section_.IsVector(load, packet)) continue;
-    const std::string condition = Inside(*load.map.mask);
-    out_.Line("const auto in", id, " = load<", packet.width, ">(&", Element(load),
-              condition.empty() ? "" : ", ", condition, ");");
+    if (section_.IsVector(section_.LoadOf(id), packet)) PrintVectorLoad(id, packet.width);
   }
   for (size_t i = 0; i < work.stores.size(); ++i) {
     if (!section_.IsVector(*work.stores[i], packet)) continue;

@@ -61,6 +61,12 @@ class Scope {
   // Prints the missing values that vary along none of `dims`, which stay known.
   void Hoist(const PacketWork& work, uint64_t dims);
 
+  // At the coordinates in scope. The condition is empty if the box holds every point.
+  std::string Inside(const Box& box) const;
+  std::string Element(const MemoryOp& op) const;
+  // Declares `in<id>`, the `length` elements from there on that the load `id` reads.
+  void PrintVectorLoad(ValueId id, int64_t length, absl::string_view function = "load");
+
   // Prints `work` for the packet at the coordinates in scope. Every load of a point comes before
   // its stores, as updates in place need.
   void Print(const PacketWork& work, Packet packet);
@@ -68,9 +74,7 @@ class Scope {
  private:
   std::string Coordinate(int64_t dim) const;
   std::string AffineExpression(const Affine& affine) const;
-  std::string Inside(const Box& box) const;
   std::string Pointer(const MemoryOp& op) const;
-  std::string Element(const MemoryOp& op) const;
   std::string Expression(ValueId id) const;
   void PrintStore(const MemoryOp& op, absl::string_view statement);
   void PrintPoint(const PacketWork& work, absl::string_view element);

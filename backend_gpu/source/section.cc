@@ -8,6 +8,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "runtime/kernel/editing.h"
+
 namespace meshloom::gpu {
 namespace {
 
@@ -19,24 +21,6 @@ constexpr int64_t kMinVectorPoints = 1024;
 
 // Bounds the statements of one packet. Longer bodies are limited by arithmetic, not by memory.
 constexpr int64_t kMaxPacketValues = 512;
-
-void AppendUnitDim(TileProgram& program) {
-  const auto extend_box = [](Box& box) {
-    box.low.push_back(0);
-    box.high.push_back(1);
-  };
-  const auto extend_map = [&](IndexMap& map) {
-    map.affine.strides.push_back(0);
-    if (map.mask) extend_box(*map.mask);
-  };
-  program.dims.push_back(1);
-  for (Store& store : program.stores) extend_map(store.to);
-  for (Value& value : program.values) {
-    if (auto* load = std::get_if<LoadOp>(&value.op)) extend_map(load->from);
-    if (auto* index = std::get_if<IndexOp>(&value.op)) index->affine.strides.push_back(0);
-    if (auto* inside = std::get_if<InsideOp>(&value.op)) extend_box(inside->box);
-  }
-}
 
 int TrailingZeros(int64_t value) { return std::countr_zero(static_cast<uint64_t>(value)); }
 
@@ -85,7 +69,7 @@ Section::Section(TileProgram program, absl::Span<const KernelParameter> paramete
     : program_(std::move(program)), parameters_(parameters), alone_(alone) {
   if (program_.reductions.empty()) program_.reduced_rank = 0;
   if (dims().empty() || (!program_.reductions.empty() && program_.reduced_rank == 0)) {
-    AppendUnitDim(program_);
+    AppendDimension(program_, 1);
     program_.reduced_rank = program_.reductions.empty() ? 0 : 1;
   }
   for (int i = 1; i <= program_.reduced_rank; ++i) reduced_dims_ |= DimBit(dims().size() - i);
@@ -172,19 +156,31 @@ bool Section::IsContiguous(const MemoryOp& op, int64_t dim) const {
          (op.map.dynamic == kNoValue || !Varies(op.map.dynamic, DimBit(dim)));
 }
 
-bool Section::IsVector(const MemoryOp& op, Packet packet) const {
-  if (packet.width == 1 || !IsContiguous(op, packet.dim) || op.stride(packet.dim) < 0) return false;
+int64_t Section::VectorLength(const MemoryOp& op, DimSpan extents) const {
   const Box& mask = *op.map.mask;
-  if ((mask.low[packet.dim] | mask.high[packet.dim]) % packet.width != 0) return false;
-
-  const int bytes = std::min(packet.width * op.width(), kVectorBytes);
-  const int zeros = TrailingZeros(bytes / op.width());
+  int64_t length = 1;
   int64_t terms = op.map.affine.offset;
-  for (size_t d = 0; d < dims().size(); ++d) {
-    if (d != packet.dim && dims()[d] > 1) terms |= op.stride(d);
+  for (size_t d = dims().size(); d-- > 0;) {
+    if (dims()[d] > extents[d]) terms |= op.stride(d) * extents[d];
+    if (extents[d] == 1) continue;
+    const bool indirect = op.map.dynamic != kNoValue && Varies(op.map.dynamic, DimBit(d));
+    if (indirect || (mask.low[d] | mask.high[d]) % extents[d] != 0) return 0;
+    if (op.stride(d) == 0) continue;
+    if (op.stride(d) != length) return 0;
+    length *= extents[d];
   }
-  return op.parameter.alignment % bytes == 0 && TrailingZeros(terms) >= zeros &&
-         (op.map.dynamic == kNoValue || trailing_zeros_[op.map.dynamic] >= zeros);
+  const int bytes = std::min<int64_t>(length * op.width(), kVectorBytes);
+  const int zeros = TrailingZeros(bytes / op.width());
+  const bool aligned = op.parameter.alignment % bytes == 0 && TrailingZeros(terms) >= zeros &&
+                       (op.map.dynamic == kNoValue || trailing_zeros_[op.map.dynamic] >= zeros);
+  return aligned ? length : 0;
+}
+
+bool Section::IsVector(const MemoryOp& op, Packet packet) const {
+  if (packet.width == 1) return false;
+  Dims extents(dims().size(), 1);
+  extents[packet.dim] = packet.width;
+  return VectorLength(op, extents) == packet.width;
 }
 
 Packet Section::WidestPacket(int64_t dim) const {

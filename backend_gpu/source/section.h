@@ -74,6 +74,9 @@ class Section {
   bool IsHeavy(const MemoryOp& op) const;
   // Whether consecutive points along `dim` access consecutive elements.
   bool IsContiguous(const MemoryOp& op, int64_t dim) const;
+  // How many elements `op` touches in a box of points with these extents, if in every aligned box
+  // they are a run that aligned vector accesses can move. Otherwise zero.
+  int64_t VectorLength(const MemoryOp& op, DimSpan extents) const;
   // Whether `op` can move every such packet with aligned vector accesses.
   bool IsVector(const MemoryOp& op, Packet packet) const;
   // The widest packet along `dim` that the heavy contiguous ops all move as vectors.

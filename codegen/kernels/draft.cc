@@ -7,86 +7,6 @@
 #include "runtime/host/overlap.h"
 
 namespace meshloom {
-namespace {
-
-// Everything in a program that has an entry for each dimension.
-struct PerDimension {
-  std::vector<Dims*> strides;
-  std::vector<Box*> boxes;
-
-  explicit PerDimension(TileProgram& program) {
-    ForEachAccess(program, [&](IndexMap& map, bool /*is_store*/) {
-      strides.push_back(&map.affine.strides);
-      if (map.mask) boxes.push_back(&*map.mask);
-    });
-    for (Value& value : program.values) {
-      if (auto* index = std::get_if<IndexOp>(&value.op)) strides.push_back(&index->affine.strides);
-      if (auto* inside = std::get_if<InsideOp>(&value.op)) boxes.push_back(&inside->box);
-    }
-  }
-
-  void Keep(TileProgram& program, DimSpan dims) const {
-    program.dims = Pick(program.dims, dims);
-    for (Dims* each : strides) *each = Pick(*each, dims);
-    for (Box* box : boxes) *box = {Pick(box->low, dims), Pick(box->high, dims)};
-  }
-};
-
-}  // namespace
-
-void RenameOperands(Value& value, const std::vector<ValueId>& renamed) {
-  if (auto* compute = std::get_if<ComputeOp>(&value.op)) {
-    for (ValueId& operand : compute->operands) operand = renamed[operand];
-  } else if (auto* narrow = std::get_if<NarrowOp>(&value.op)) {
-    narrow->operand = renamed[narrow->operand];
-  }
-}
-
-void ForEachAccess(TileProgram& program, absl::FunctionRef<void(IndexMap&, bool)> visit) {
-  for (Value& value : program.values) {
-    if (auto* load = std::get_if<LoadOp>(&value.op)) visit(load->from, false);
-  }
-  for (Store& store : program.stores) visit(store.to, true);
-}
-
-void RemoveDeadValues(TileProgram& program) {
-  std::vector<bool> live(program.values.size());
-  for (const Store& store : program.stores) {
-    live[store.value] = true;
-    if (store.to.dynamic != kNoValue) live[store.to.dynamic] = true;
-  }
-  for (size_t id = live.size(); id-- > 0;) {
-    if (!live[id]) continue;
-    for (ValueId operand : OperandsOf(program.values[id], program.reductions)) live[operand] = true;
-  }
-
-  std::vector<ValueId> renamed(live.size(), kNoValue);
-  std::vector<int> renamed_reductions(program.reductions.size(), -1);
-  std::vector<Value> values;
-  std::vector<Reduction> reductions;
-  for (size_t id = 0; id < live.size(); ++id) {
-    if (!live[id]) continue;
-    renamed[id] = values.size();
-    Value& value = values.emplace_back(std::move(program.values[id]));
-    RenameOperands(value, renamed);
-    auto* reduce = std::get_if<ReduceOp>(&value.op);
-    if (reduce == nullptr) continue;
-    int& number = renamed_reductions[reduce->reduction];
-    if (number < 0) {
-      number = reductions.size();
-      Reduction& kept = reductions.emplace_back(std::move(program.reductions[reduce->reduction]));
-      for (ValueId& input : kept.inputs) input = renamed[input];
-      for (ValueId& identity : kept.identities) identity = renamed[identity];
-    }
-    reduce->reduction = number;
-  }
-  program.values = std::move(values);
-  program.reductions = std::move(reductions);
-  for (Store& store : program.stores) store.value = renamed[store.value];
-  ForEachAccess(program, [&](IndexMap& map, bool /*is_store*/) {
-    if (map.dynamic != kNoValue) map.dynamic = renamed[map.dynamic];
-  });
-}
 
 Dims JoinDimensions(TileProgram& program, Dims parts) {
   const PerDimension all(program);
@@ -112,7 +32,7 @@ Dims JoinDimensions(TileProgram& program, Dims parts) {
     }
     kept.push_back(minor);
   }
-  all.Keep(program, kept);
+  KeepDimensions(program, kept);
   return Pick(parts, kept);
 }
 
@@ -122,7 +42,7 @@ void FollowStoreOrder(TileProgram& program) {
   if (order.empty()) order = {0};
   const Dims& strides = program.stores[0].to.affine.strides;
   std::ranges::sort(order, std::greater(), [&](int64_t d) { return std::pair(strides[d], -d); });
-  PerDimension(program).Keep(program, order);
+  KeepDimensions(program, order);
   JoinDimensions(program, Dims(order.size()));
 }
 

@@ -2,10 +2,8 @@
 
 #include <vector>
 
-#include <absl/functional/function_ref.h>
-
 #include "runtime/host/view.h"
-#include "runtime/kernel/tile_program.h"
+#include "runtime/kernel/editing.h"
 
 namespace meshloom {
 
@@ -14,14 +12,11 @@ struct KernelDraft {
   TileProgram program;
   std::vector<View> views;
   std::vector<HostExpr> scalars;
-  int column_rank = 0;  // Of a matmul's epilogue.
+  // Of a program over matrices, as in a MatrixProgram.
+  int batch_rank = 0;
+  int column_rank = 0;
+  ValueId element = kNoValue;
 };
-
-// Replaces each operand i of a compute or narrow op by renamed[i].
-void RenameOperands(Value& value, const std::vector<ValueId>& renamed);
-
-// Removes values that no store needs.
-void RemoveDeadValues(TileProgram& program);
 
 // Joins neighbouring dimensions that every access walks as one, if they are in the same `part`.
 // Returns the parts of the dimensions that remain.
@@ -35,8 +30,5 @@ void FollowStoreOrder(TileProgram& program);
 // element of it is read, if at all, only at the point that writes it. If so, those loads are
 // redirected to `output`, as backends require.
 bool TryInPlace(KernelDraft& draft, int output);
-
-// Calls `visit` on the map of each load (false) and store (true).
-void ForEachAccess(TileProgram& program, absl::FunctionRef<void(IndexMap&, bool is_store)> visit);
 
 }  // namespace meshloom

@@ -50,6 +50,9 @@ ValueId RoundToOdd(ValueBuilder& v, ValueId x) {
 }
 
 ValueId Convert(ValueBuilder& v, ValueId x, ElementType from, ElementType to) {
+  if (IsFloat(to) && (v.IsWithin(x, IntegersIn(to)) || (IsFloat8(from) && !IsFloat8(to)))) {
+    return v.Holding(v.Convert(x, ComputeType(to)), to);
+  }
   x = from == kF64 && IsNarrowFloat(to) ? RoundToOdd(v, x) : v.Convert(x, ComputeType(to));
   if (IsFloat(from) && IsNarrowInteger(to)) {
     return v.Clamp(x, Literal::Lowest(to).GetInteger(0), Literal::Highest(to).GetInteger(0));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "codegen/kernels/elementwise.h"
 #include "codegen/kernels/index.h"
@@ -21,7 +22,7 @@ struct Space {
   Dims point_strides;
   Dims row_strides;
   Dims parts;  // Dimensions that were split from one another share a part.
-  int64_t first_trailing_part = std::numeric_limits<int64_t>::max();  // Reduced, or a matmul's n.
+  int64_t first_trailing_part = std::numeric_limits<int64_t>::max();  // The first that is reduced.
 
   void Append(int64_t size, int64_t point_stride, int64_t row_stride = 0) {
     parts.push_back(dims.size());
@@ -66,15 +67,39 @@ const Instruction& StoredValue(const Instruction& output) {
   return output.is(Opcode::kDynamicUpdateSlice) ? *output.operand(1) : output;
 }
 
-Space SpaceOf(const Computation& body, const MatmulPlan* plan) {
+// Each axis is a part.
+Space SpaceOf(const MatrixWalk& walk) {
   Space space;
-  if (plan != nullptr) {
-    for (const MatmulDim& dim : plan->batch) space.Append(dim.size, dim.out);
-    space.Append(plan->m.size, plan->m.out);
-    space.first_trailing_part = space.dims.size();
-    space.Append(plan->n.size, plan->n.out);
-    return space;
+  for (size_t axis = 0; axis < kAxes.size(); ++axis) {
+    const size_t first = space.dims.size();
+    for (size_t i = 0; i < walk.sizes[axis].size(); ++i) {
+      if (walk.sizes[axis][i] > 1) space.Append(walk.sizes[axis][i], walk.strides[axis][i]);
+    }
+    if (space.dims.size() == first) space.Append(1, 0);
+    std::fill(space.parts.begin() + first, space.parts.end(), axis);
   }
+  return space;
+}
+
+// The sums and products that lead straight to a contraction's `operand`, by instruction id. They
+// need not round, as the contraction is wider inside.
+std::vector<bool> UnroundedOps(const Instruction& operand) {
+  using enum Opcode;
+  std::vector<bool> linear(operand.parent().id_bound());
+  const Instructions order = operand.parent().PostOrder();
+  for (const Instruction* op : std::views::reverse(order)) {
+    const bool passes_on = Has(*op, kMovesData) || op->is(kAdd) || op->is(kSubtract) ||
+                           op->is(kMultiply) || op->is(kDivide);
+    linear[op->id()] = passes_on && IsFloat(op->type()) &&
+                       std::ranges::all_of(op->users(), [&](const Instruction* user) {
+                         return linear[user->id()] || Has(*user, kContraction);
+                       });
+  }
+  return linear;
+}
+
+Space SpaceOf(const Computation& body) {
+  Space space;
   for (const Instruction* op : body.PostOrder()) {
     if (ReducesSomething(*op)) return SpaceOfReduction(Projection::OfReduce(*op));
   }
@@ -107,20 +132,28 @@ class Emitter {
                   [this](const Instruction& op, const Index& at) { return Emit(op, at); }),
         points_{{Product(space.dims)}, {{{0, space.point_strides}}}, math_.everywhere()},
         row_strides_(space.row_strides),
+        unrounded_(body.id_bound()),
         emitted_(body.id_bound()),
         reduced_(body.id_bound()) {
     draft_.program.dims = space.dims;
   }
 
-  absl::Status Run() {
+  void EmitElement(const Instruction& operand) {
+    unrounded_ = UnroundedOps(operand);
+    draft_.element = Emit(operand, points_);
+  }
+
+  void EmitOutputs() {
     const Instructions outputs = OutputsOf(body_);
     for (size_t i = 0; i < outputs.size(); ++i) EmitStore(*outputs[i], i);
-    draft_.program.values = values_.Take();
-    return status_;
   }
 
   const std::optional<SplitRequest>& split_request() const { return math_.split_request(); }
-  KernelDraft Take() { return std::move(draft_); }
+  absl::StatusOr<KernelDraft> Take() {
+    MESHLOOM_TRY(status_);
+    draft_.program.values = values_.Take();
+    return std::move(draft_);
+  }
 
  private:
   KernelDraft Bind(absl::Span<const KernelOperand> operands, absl::Span<const View> outputs) {
@@ -170,6 +203,8 @@ class Emitter {
       case Opcode::kConstant:
         return values_.Constant(*op.as<ConstantAttrs>().value);
       case Opcode::kDot:
+      case Opcode::kFusion:
+      case Opcode::kRaggedDot:
         return values_.AsStored(values_.Add({ComputeType(op.type()), ArgumentOp{0}}), op.type());
       case Opcode::kReduce:
         return EmitReduce(op, at)[0];
@@ -181,7 +216,8 @@ class Emitter {
     if (!Has(op, kElementwise) && !op.is(Opcode::kBitcastConvert)) return movement_.Emit(op, at);
     std::vector<ValueId> operands;
     for (const Instruction* operand : op.operands()) operands.push_back(Emit(*operand, at));
-    return EmitElementwise(values_, op, operands);
+    return EmitElementwise(values_, op, operands,
+                           unrounded_[op.id()] ? Rounding::kAtTheEnd : Rounding::kEveryOp);
   }
 
   ValueId EmitParameter(const Instruction& parameter, const Index& at) {
@@ -271,36 +307,71 @@ class Emitter {
   Index points_;
   Dims row_strides_;
   // By instruction id.
+  std::vector<bool> unrounded_;
   std::vector<std::vector<std::pair<Index, ValueId>>> emitted_;
   std::vector<std::vector<ValueId>> reduced_;
   absl::Status status_;
 };
 
-KernelDraft Tidy(KernelDraft draft, const Space& space, bool is_epilogue) {
-  RemoveDeadValues(draft.program);
-  if (space.parts.back() < space.first_trailing_part) {
-    FollowStoreOrder(draft.program);
-    return draft;
+// The space starts as coarse as it can be, and is split until no reshape needs a division.
+absl::StatusOr<KernelDraft> EmitOver(Space& space, const Computation& body,
+                                     absl::Span<const KernelOperand> operands,
+                                     absl::Span<const View> outputs,
+                                     absl::FunctionRef<void(Emitter&)> emit) {
+  while (true) {
+    Emitter emitter(body, operands, outputs, space);
+    emit(emitter);
+    if (!emitter.split_request()) return emitter.Take();
+    space.Split(*emitter.split_request());
   }
-  const int trailing =
-      std::ranges::count_if(JoinDimensions(draft.program, space.parts),
-                            [&](int64_t part) { return part >= space.first_trailing_part; });
-  (is_epilogue ? draft.column_rank : draft.program.reduced_rank) = trailing;
-  return draft;
+}
+
+void JoinWithinAxes(KernelDraft& draft, const Space& space) {
+  const Dims parts = JoinDimensions(draft.program, space.parts);
+  draft.batch_rank = std::ranges::count(parts, static_cast<int>(Axis::kBatch));
+  draft.column_rank = std::ranges::count(parts, static_cast<int>(Axis::kColumns));
 }
 
 }  // namespace
 
+MatrixWalk MatrixWalk::Of(DimSpan dims, const std::array<Dims, kAxes.size()>& dims_by_axis) {
+  MatrixWalk walk;
+  for (size_t axis = 0; axis < kAxes.size(); ++axis) {
+    walk.sizes[axis] = Pick(dims, dims_by_axis[axis]);
+    walk.strides[axis] = Pick(RowMajorStrides(dims), dims_by_axis[axis]);
+  }
+  return walk;
+}
+
 absl::StatusOr<KernelDraft> EmitFusion(const Computation& body,
                                        absl::Span<const KernelOperand> operands,
-                                       absl::Span<const View> outputs, const MatmulPlan* plan) {
-  // The space starts as coarse as it can be, and is split until no reshape needs a division.
-  for (Space space = SpaceOf(body, plan);;) {
-    Emitter emitter(body, operands, outputs, space);
-    MESHLOOM_TRY(emitter.Run());
-    if (!emitter.split_request()) return Tidy(emitter.Take(), space, plan != nullptr);
-    space.Split(*emitter.split_request());
+                                       absl::Span<const View> outputs, const MatrixWalk* walk) {
+  Space space = walk != nullptr ? SpaceOf(*walk) : SpaceOf(body);
+  MESHLOOM_ASSIGN(KernelDraft draft, EmitOver(space, body, operands, outputs,
+                                              [](Emitter& emitter) { emitter.EmitOutputs(); }));
+  RemoveDeadValues(draft.program);
+  if (walk != nullptr) {
+    JoinWithinAxes(draft, space);
+  } else if (space.parts.back() < space.first_trailing_part) {
+    FollowStoreOrder(draft.program);
+  } else {
+    draft.program.reduced_rank =
+        std::ranges::count_if(JoinDimensions(draft.program, space.parts),
+                              [&](int64_t part) { return part >= space.first_trailing_part; });
   }
+  return draft;
+}
+
+absl::StatusOr<KernelDraft> EmitOperand(const Instruction& value,
+                                        absl::Span<const KernelOperand> operands,
+                                        const MatrixWalk& walk) {
+  Space space = SpaceOf(walk);
+  MESHLOOM_ASSIGN(KernelDraft draft,
+                  EmitOver(space, value.parent(), operands, {},
+                           [&](Emitter& emitter) { emitter.EmitElement(value); }));
+  draft.element = RemoveAllBut(draft.program, draft.element);
+  JoinWithinAxes(draft, space);
+  return draft;
 }
 
 }  // namespace meshloom

@@ -1,10 +1,39 @@
 #include "codegen/kernels/movement.h"
 
+#include <algorithm>
 #include <ranges>
 
+#include "ir/analysis/queries.h"
 #include "ir/ops/op_table.h"
 
 namespace meshloom {
+
+namespace {
+
+// What is left of `value` after looking through arithmetic with constants. Recursive: the size of a
+// fusion is capped.
+const Instruction& SourceOf(const Instruction& value) {
+  if (!Has(value, kElementwise) && !value.is(Opcode::kReshape)) return value;
+  const Instruction* source = nullptr;
+  for (const Instruction* operand : value.operands()) {
+    if (SplatValue(*operand)) continue;
+    const Instruction* own = &SourceOf(*operand);
+    if (source != nullptr && source != own) return value;
+    source = own;
+  }
+  return source != nullptr ? *source : value;
+}
+
+// Whether the parts of a concatenation are fields of the same integers, as nibbles are.
+bool JoinsFields(const Instruction& op) {
+  const Instruction& source = SourceOf(*op.operand(0));
+  return IsInteger(source.type()) &&
+         std::ranges::all_of(op.operands(), [&](const Instruction* part) {
+           return part->shape == op.operand(0)->shape && &SourceOf(*part) == &source;
+         });
+}
+
+}  // namespace
 
 ValueId MovementEmitter::Emit(const Instruction& op, const Index& at) {
   if (op.is(Opcode::kReshape) ||
@@ -20,7 +49,7 @@ ValueId MovementEmitter::Emit(const Instruction& op, const Index& at) {
     case Opcode::kWindows:
       return Windows(op, own);
     case Opcode::kConcatenate:
-      return Concatenate(op, own);
+      return JoinsFields(op) ? Fields(op, own) : Concatenate(op, own);
     case Opcode::kGather:
       return emit_(*op.operand(0), InGatherOperand(op, own));
     case Opcode::kDynamicSlice:
@@ -150,6 +179,24 @@ ValueId MovementEmitter::Concatenate(const Instruction& op, const Index& at) {
     IndexMath::Presence presence;
     math_.Unpad(inner, dim, start, 1, part->shape.dim(dim), presence);
     result = WherePresent(*part, inner, at.needed, presence, result);
+  }
+  return result;
+}
+
+// Every part is taken at the same index, so that they share their load.
+ValueId MovementEmitter::Fields(const Instruction& op, const Index& at) {
+  const int64_t dim = op.as<DimensionsAttrs>().dimensions[0];
+  Dims by_part = op.operand(0)->dims();
+  by_part.insert(by_part.begin() + dim, op.operands().size());
+  Index inner = math_.Reshaped(at, by_part);
+  const ValueId part = math_.Evaluate(inner.coordinates[dim]);
+  inner.coordinates.erase(inner.coordinates.begin() + dim);
+  inner.shape = op.operand(0)->dims();
+  ValueId result = emit_(*op.operand(0), inner);
+  for (size_t i = 1; i < op.operands().size(); ++i) {
+    const ValueId is_wanted =
+        values_.Compare(Comparison::kEq, part, values_.Integer(values_.TypeOf(part), i));
+    result = values_.Select(is_wanted, emit_(*op.operand(i), inner), result);
   }
   return result;
 }

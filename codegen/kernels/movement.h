@@ -26,6 +26,7 @@ class MovementEmitter {
   ValueId Pad(const Instruction& op, const Index& at);
   ValueId Windows(const Instruction& op, const Index& at);
   ValueId Concatenate(const Instruction& op, const Index& at);
+  ValueId Fields(const Instruction& op, const Index& at);
   Index InGatherOperand(const Instruction& op, const Index& at);
   Index InOperand(const Instruction& op, const Index& at);
 

@@ -12,6 +12,7 @@ ValueId ValueBuilder::Add(Value value) {
   const auto found = std::find(values_.begin() + first, values_.end(), value);
   if (found != values_.end()) return found - values_.begin();
   exact_in_.push_back(value.type);
+  ranges_.push_back(RangeOf(value, ranges_));
   values_.push_back(std::move(value));
   return values_.size() - 1;
 }
@@ -42,7 +43,9 @@ ValueId ValueBuilder::Argument(int index, ElementType stored) {
 }
 
 ValueId ValueBuilder::Load(IndexMap from, ElementType stored) {
-  return Holding(Add({ComputeType(stored), LoadOp{std::move(from)}}), stored);
+  const ValueId id = Add({ComputeType(stored), LoadOp{std::move(from)}});
+  ranges_[id] = RangeOf(stored);
+  return Holding(id, stored);
 }
 
 ValueId ValueBuilder::Float(ElementType type, double value) {
@@ -96,6 +99,7 @@ ValueId ValueBuilder::Narrow(NarrowOp::Mode mode, ValueId x, ElementType narrow)
 ValueId ValueBuilder::AsStored(ValueId x, ElementType stored) {
   if (stored == TypeOf(x) || exact_in_[x] == stored) return x;
   if (IsFloat(stored)) return Narrow(NarrowOp::Mode::kRound, x, stored);
+  if (IsWithin(x, *RangeOf(stored))) return x;
   const int bits = 8 * ByteWidth(stored);
   if (IsUnsigned(stored)) return Holding(WithInteger(Opcode::kAnd, x, (1 << bits) - 1), stored);
   const ValueId raised = WithInteger(Opcode::kShiftLeft, x, 32 - bits);

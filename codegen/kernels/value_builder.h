@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "runtime/kernel/tile_program.h"
+#include "runtime/kernel/integer_range.h"
 
 namespace meshloom {
 
@@ -37,6 +38,9 @@ class ValueBuilder {
   // Notes that `stored` holds the value exactly.
   ValueId Holding(ValueId id, ElementType stored);
   bool Holds(ValueId id, ElementType stored) const;
+  bool IsWithin(ValueId id, IntegerRange range) const {
+    return ranges_[id] && ranges_[id]->Within(range);
+  }
   // The value to hand to a store of `stored`, which does its own rounding.
   ValueId ForStore(ValueId x, ElementType stored) const;
 
@@ -46,6 +50,7 @@ class ValueBuilder {
   std::vector<Value> values_;
   // A type that holds the value exactly, so that rounding to it can be skipped.
   std::vector<ElementType> exact_in_;
+  std::vector<std::optional<IntegerRange>> ranges_;
 };
 
 }  // namespace meshloom

@@ -63,8 +63,8 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
     case Opcode::kDot:
       return LowerMatmul(frame, op);
     case Opcode::kFusion:
-      return op.as<FusionAttrs>().kind == FusionKind::kMatmul ? LowerMatmul(frame, op)
-                                                              : LowerLoopFusion(frame, op);
+      if (IsFusion(op, FusionKind::kLoop)) return LowerLoopFusion(frame, op);
+      return FindContraction(op) != nullptr ? LowerContraction(frame, op) : LowerMatmul(frame, op);
     case Opcode::kCustomCall:
       return LowerCustomCall(frame, op);
     case Opcode::kWhile:

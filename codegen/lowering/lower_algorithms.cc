@@ -24,13 +24,11 @@ std::vector<View> DenseOperands(Frame& frame, const Instruction& op, size_t coun
 }
 
 void LaunchWithOutputs(Frame& frame, Kernel kernel, std::vector<View> views,
-                       const std::vector<View>& outputs, double flops = 0) {
+                       const std::vector<View>& outputs) {
   const size_t inputs = views.size();
   views.insert(views.end(), outputs.begin(), outputs.end());
-  Launch launch = frame.builder().AlgorithmLaunch(std::move(kernel), std::move(views), inputs,
-                                                  inputs + outputs.size());
-  launch.flops = flops;
-  frame.builder().Emit(std::move(launch));
+  frame.builder().Emit(
+      frame.builder().AlgorithmLaunch(std::move(kernel), views, inputs, inputs + outputs.size()));
 }
 
 // How far along `dim` the results are read: all the way, unless only slices read them.
@@ -56,15 +54,6 @@ Dims WindowInTarget(const ScatterAttrs& attrs, DimSpan window_dims, DimSpan upda
     window[window_dims[i]] = updates[attrs.update_window_dims[i]];
   }
   return window;
-}
-
-// A ragged dot's kernel takes both operands in one type, and sums in its compute type.
-ElementType RaggedOperandType(ElementType lhs, ElementType rhs, ElementType result) {
-  if (result == ElementType::kPred) result = ElementType::kS32;
-  if (lhs == rhs && ComputeType(lhs) == ComputeType(result)) return lhs;
-  if (!IsFloat(lhs) && !IsFloat(rhs) && !IsFloat(result)) return ComputeType(result);
-  const bool wide = ByteWidth(lhs) == 8 || ByteWidth(rhs) == 8 || ByteWidth(result) == 8;
-  return wide ? ElementType::kF64 : ElementType::kF32;
 }
 
 absl::Status LowerSort(Frame& frame, const Instruction& sort) {
@@ -137,42 +126,8 @@ absl::Status LowerScatter(Frame& frame, const Instruction& scatter) {
   kernel.unique &= kernel.aligned;
   MESHLOOM_ASSIGN(kernel.combiner, EmitScalarFunction(scatter));
   views.insert(views.end(), inputs.begin(), inputs.end());
-  builder.Emit(builder.AlgorithmLaunch({.name = "scatter", .body = std::move(kernel)},
-                                       std::move(views), 0, count, Access::kReadWrite));
-  return absl::OkStatus();
-}
-
-absl::Status LowerRaggedDot(Frame& frame, const Instruction& dot) {
-  ProgramBuilder& builder = frame.builder();
-  const RaggedDotAttrs& attrs = dot.as<RaggedDotAttrs>();
-  const View lhs = frame.ViewOf(*dot.operand(0));
-  const View rhs = frame.ViewOf(*dot.operand(1));
-  const View sizes = frame.ViewOf(*dot.operand(2));
-  const bool contracting = attrs.contracts();
-  if (!attrs.IsFlat(lhs.dims.size())) return InternalError("a ragged-dot was not flattened");
-  const Dims lhs_rest =
-      contracting ? Complement(lhs.dims.size(), attrs.lhs_ragged) : attrs.dot.lhs_contracting;
-  const Dims rhs_leading = Concat(attrs.rhs_group, attrs.dot.rhs_contracting);
-  const Dims columns = Complement(rhs.dims.size(), rhs_leading);
-  const RaggedDotKernel kernel{
-      contracting ? RaggedDotKernel::Mode::kContracting : RaggedDotKernel::Mode::kRows,
-      sizes.dims[0], lhs.dims[attrs.lhs_ragged[0]], Product(Pick(lhs.dims, lhs_rest)),
-      Product(Pick(rhs.dims, columns))};
-  const ElementType type = RaggedOperandType(lhs.type, rhs.type, dot.type());
-  const std::vector<View> inputs = {
-      builder.DenseAs(Transposed(lhs, Concat(attrs.lhs_ragged, lhs_rest)), type),
-      builder.DenseAs(Transposed(rhs, Concat(rhs_leading, columns)), type),
-      builder.DenseAs(sizes, ElementType::kS32)};
-  const std::vector<View> outputs = PlaceResults(frame, dot, inputs);
-  if (lhs.element_count() == 0 || kernel.groups == 0) {
-    builder.Fill(0, outputs[0]);
-    return absl::OkStatus();
-  }
-  const View product = ComputeType(type) == ComputeType(dot.type())
-                           ? outputs[0]
-                           : builder.NewTemporary(dot.shape.WithType(ComputeType(type)), dot.name);
-  LaunchWithOutputs(frame, {.name = "ragged_dot", .body = kernel}, inputs, {product}, Flops(dot));
-  builder.Copy(product, outputs[0]);
+  builder.Emit(builder.AlgorithmLaunch({.name = "scatter", .body = std::move(kernel)}, views, 0,
+                                       count, Access::kReadWrite));
   return absl::OkStatus();
 }
 
@@ -186,8 +141,6 @@ absl::Status LowerAlgorithm(Frame& frame, const Instruction& op) {
       return LowerCumulative(frame, op);
     case Opcode::kScatter:
       return LowerScatter(frame, op);
-    case Opcode::kRaggedDot:
-      return LowerRaggedDot(frame, op);
     default:
       return InternalError(Info(op.opcode()).name, " reached code generation outside a fusion");
   }

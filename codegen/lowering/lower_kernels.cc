@@ -33,13 +33,8 @@ int64_t MultiplyAdds(const Computation& body) {
 
 std::vector<KernelOperand> KernelOperands(Frame& frame, const Instruction& fusion) {
   std::vector<KernelOperand> operands;
-  for (const Instruction* operand : fusion.operands()) {
-    if (frame.host().Contains(*operand)) {
-      operands.emplace_back(frame.ExprOf(*operand));
-    } else {
-      operands.emplace_back(frame.ViewOf(*operand));
-    }
-  }
+  for (const Instruction* operand : fusion.operands())
+    operands.push_back(OperandFor(frame, *operand));
   return operands;
 }
 
@@ -79,8 +74,13 @@ absl::StatusOr<KernelDraft> DraftUpdate(Frame& frame, const Instruction& fusion)
 
 }  // namespace
 
+KernelOperand OperandFor(Frame& frame, const Instruction& value) {
+  if (frame.host().Contains(value)) return frame.ExprOf(value);
+  return frame.ViewOf(value);
+}
+
 absl::StatusOr<KernelDraft> DraftKernel(Frame& frame, const Instruction& fusion,
-                                        std::vector<View> busy, const MatmulPlan* plan) {
+                                        std::vector<View> busy, const MatrixWalk* walk) {
   const std::vector<KernelOperand> operands = KernelOperands(frame, fusion);
   const std::vector<const Instruction*> results = ResultValues(fusion);
   const std::vector<Shape> shapes = fusion.shape.Leaves();
@@ -95,7 +95,7 @@ absl::StatusOr<KernelDraft> DraftKernel(Frame& frame, const Instruction& fusion,
 
   KernelDraft draft;
   for (bool settled = false; !settled;) {
-    MESHLOOM_ASSIGN(draft, EmitFusion(*fusion.called[0], operands, outputs, plan));
+    MESHLOOM_ASSIGN(draft, EmitFusion(*fusion.called[0], operands, outputs, walk));
     settled = true;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (!at_home[i] || TryInPlace(draft, i)) continue;

@@ -5,6 +5,7 @@
 #include "codegen/lowering/views.h"
 #include "runtime/host/overlap.h"
 #include "target/matmul/library_epilogue.h"
+#include "target/matmul/matmul_plan.h"
 
 namespace meshloom {
 namespace {
@@ -34,6 +35,16 @@ View AtBatchIndex(View view, DimSpan index) {
     view.strides.erase(view.strides.begin());
   }
   return view;
+}
+
+MatrixWalk ResultWalk(const MatmulPlan& plan) {
+  MatrixWalk walk = {.sizes = {{{}, {plan.m.size}, {plan.n.size}}},
+                     .strides = {{{}, {plan.m.out}, {plan.n.out}}}};
+  for (const MatmulDim& dim : plan.batch) {
+    walk.sizes[0].push_back(dim.size);
+    walk.strides[0].push_back(dim.out);
+  }
+  return walk;
 }
 
 Activation ActivationOf(const LibraryEpilogue& epilogue) {
@@ -124,7 +135,8 @@ class MatmulLowering {
   absl::Status EmitWithTileEpilogue() {
     PrepareOperandsForDenseResult();
     const MatmulPlan plan = *PlanFor(RowMajorStrides(dot_->dims()));
-    MESHLOOM_ASSIGN(KernelDraft draft, DraftKernel(frame_, op_, {lhs_, rhs_}, &plan));
+    const MatrixWalk walk = ResultWalk(plan);
+    MESHLOOM_ASSIGN(KernelDraft draft, DraftKernel(frame_, op_, {lhs_, rhs_}, &walk));
     MatrixProduct product = ProductOf(plan, 0);
     product.epilogue_column_rank = draft.column_rank;
     product.epilogue = builder_.TileLaunch(std::move(draft), "epilogue");

@@ -10,13 +10,20 @@ namespace meshloom {
 
 // lower_kernels.cc
 absl::Status LowerLoopFusion(Frame& frame, const Instruction& fusion);
-// Places and defines the results of `fusion`, clear of `busy`, and drafts its kernel. With a `plan`
-// the kernel is the epilogue of that matmul.
+// Places and defines the results of `fusion`, clear of `busy`, and drafts its kernel. With a `walk`
+// the kernel is the epilogue of its product.
 absl::StatusOr<KernelDraft> DraftKernel(Frame& frame, const Instruction& fusion,
-                                        std::vector<View> busy, const MatmulPlan* plan);
+                                        std::vector<View> busy, const MatrixWalk* walk);
+// What a fusion is given for `value`.
+KernelOperand OperandFor(Frame& frame, const Instruction& value);
 
 // lower_matmul.cc: a dot, or a fusion around one.
 absl::Status LowerMatmul(Frame& frame, const Instruction& op);
+
+// lower_contraction.cc: a kContraction fusion, or one around it. FindContraction gives that
+// fusion, or null if `op` is neither.
+const Instruction* FindContraction(const Instruction& op);
+absl::Status LowerContraction(Frame& frame, const Instruction& op);
 
 // lower_collective.cc
 absl::Status LowerCollective(Frame& frame, const Instruction& collective);

@@ -37,7 +37,7 @@ class HomeFinder {
   static bool OthersTakeStrides(const Instruction& value, const Instruction& leading) {
     return value.is(Opcode::kCollectivePermute) ||
            std::ranges::all_of(value.users(), [&](const Instruction* user) {
-             return user == &leading || IsLoopFusion(*user);
+             return user == &leading || IsFusion(*user, FusionKind::kLoop);
            });
   }
 

@@ -7,15 +7,33 @@
 #include "codegen/lowering/views.h"
 
 namespace meshloom {
-namespace {
 
-KernelParameter ParameterFor(const View& view, Access access) {
+int Bind(const View& view, Access access, Kernel& kernel, Launch& launch) {
   // No access is wider. Claiming more would only make equal kernels look different.
   constexpr int64_t kWidestAccess = 16;
-  return {view.type, access, std::gcd(view.offset.KnownDivisor(), kWidestAccess)};
+  kernel.parameters.push_back(
+      {view.type, access, std::gcd(view.offset.KnownDivisor(), kWidestAccess)});
+  launch.arguments.push_back(view);
+  return launch.arguments.size() - 1;
 }
 
-}  // namespace
+TileProgram Bind(KernelDraft draft, Kernel& kernel, Launch& launch) {
+  std::vector<int> parameters(draft.views.size(), -1);
+  ForEachAccess(draft.program, [&](IndexMap& map, bool is_store) {
+    const Access access = is_store ? Access::kWrite : Access::kRead;
+    int& parameter = parameters[map.parameter];
+    if (parameter < 0) parameter = Bind(draft.views[map.parameter], access, kernel, launch);
+    Access& so_far = kernel.parameters[parameter].access;
+    if (so_far != access) so_far = Access::kReadWrite;
+    map.parameter = parameter;
+  });
+  for (Value& value : draft.program.values) {
+    if (auto* scalar = std::get_if<ScalarOp>(&value.op)) {
+      launch.scalars.push_back(draft.scalars[std::exchange(scalar->index, kernel.scalar_count++)]);
+    }
+  }
+  return std::move(draft.program);
+}
 
 View ProgramBuilder::NewBuffer(Buffer::Kind kind, const Shape& shape, std::string name) {
   program_.buffers.push_back({kind, std::move(name), shape.byte_size()});
@@ -30,40 +48,26 @@ View ProgramBuilder::NewTemporary(const Shape& shape, std::string name) {
   return view;
 }
 
-Launch ProgramBuilder::AlgorithmLaunch(Kernel kernel, std::vector<View> views, size_t first_written,
-                                       size_t end_written, Access written) {
-  for (size_t i = 0; i < views.size(); ++i) {
-    const bool output = i >= first_written && i < end_written;
-    kernel.parameters.push_back(ParameterFor(views[i], output ? written : Access::kRead));
-  }
+Launch ProgramBuilder::Enter(Kernel kernel, Launch launch) {
+  launch.kernel = program_.kernels.size();
   program_.kernels.push_back(std::move(kernel));
-  return {static_cast<int>(program_.kernels.size()) - 1, std::move(views)};
+  return launch;
+}
+
+Launch ProgramBuilder::AlgorithmLaunch(Kernel kernel, const std::vector<View>& views,
+                                       size_t first_written, size_t end_written, Access written) {
+  Launch launch;
+  for (size_t i = 0; i < views.size(); ++i) {
+    Bind(views[i], i >= first_written && i < end_written ? written : Access::kRead, kernel, launch);
+  }
+  return Enter(std::move(kernel), std::move(launch));
 }
 
 Launch ProgramBuilder::TileLaunch(KernelDraft draft, std::string name) {
   Kernel kernel{.name = std::move(name)};
-  Launch launch{.kernel = static_cast<int>(program_.kernels.size())};
-  std::vector<int> parameters(draft.views.size(), -1);
-  ForEachAccess(draft.program, [&](IndexMap& map, bool is_store) {
-    const Access access = is_store ? Access::kWrite : Access::kRead;
-    int& parameter = parameters[map.parameter];
-    if (parameter < 0) {
-      parameter = launch.arguments.size();
-      launch.arguments.push_back(draft.views[map.parameter]);
-      kernel.parameters.push_back(ParameterFor(launch.arguments.back(), access));
-    }
-    Access& so_far = kernel.parameters[parameter].access;
-    if (so_far != access) so_far = Access::kReadWrite;
-    map.parameter = parameter;
-  });
-  for (Value& value : draft.program.values) {
-    if (auto* scalar = std::get_if<ScalarOp>(&value.op)) {
-      launch.scalars.push_back(draft.scalars[std::exchange(scalar->index, kernel.scalar_count++)]);
-    }
-  }
-  kernel.body = TileKernel{{std::move(draft.program)}};
-  program_.kernels.push_back(std::move(kernel));
-  return launch;
+  Launch launch;
+  kernel.body = TileKernel{{Bind(std::move(draft), kernel, launch)}};
+  return Enter(std::move(kernel), std::move(launch));
 }
 
 void ProgramBuilder::Copy(const View& from, const View& to) {

@@ -11,6 +11,11 @@
 
 namespace meshloom {
 
+// Gives `kernel` a parameter for `view`, and `launch` its argument. Returns their position.
+int Bind(const View& view, Access access, Kernel& kernel, Launch& launch);
+// Does that for the views and scalars that the draft uses, and returns its program in their terms.
+TileProgram Bind(KernelDraft draft, Kernel& kernel, Launch& launch);
+
 // Appends to a host program that runs on one stream. An allocate only says which block a temporary
 // belongs to; scheduling moves it, and adds the free.
 class ProgramBuilder {
@@ -32,9 +37,11 @@ class ProgramBuilder {
   }
 
   // These enter a kernel in the program. Views in [first_written, end_written) are its outputs.
-  Launch AlgorithmLaunch(Kernel kernel, std::vector<View> views, size_t first_written,
+  Launch AlgorithmLaunch(Kernel kernel, const std::vector<View>& views, size_t first_written,
                          size_t end_written, Access written = Access::kWrite);
   Launch TileLaunch(KernelDraft draft, std::string name);
+  // Enters `kernel`, whose programs have been bound to `launch`.
+  Launch Enter(Kernel kernel, Launch launch);
 
   void Copy(const View& from, const View& to);
   void Fill(const HostExpr& value, const View& to);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
+#include <ranges>
 
 #include "ir/ops/op_table.h"
 
@@ -13,6 +15,10 @@ namespace {
 constexpr double kPointsAtOnce = 8;
 // A thread's own coordinates and addresses.
 constexpr double kIndexingInstructions = 16;
+constexpr int64_t kShortestRun =
+    32;  // Of terms, over which what stays the same costs next to nothing.
+// One instruction rounds two elements for the tensor cores.
+constexpr double kPairedNarrowingInstructions = 0.5;
 // Dividing an integer by a constant is a multiplication and some shifts.
 constexpr double kConstantDivisionInstructions = 4;
 constexpr double kIntegerDivisionInstructions = 35;
@@ -26,9 +32,13 @@ double NarrowingInstructions(ElementType stored, const Target& target) {
   return stored == ElementType::kF16 ? 8 : 1;
 }
 
-double InstructionCount(const ComputeOp& op, absl::Span<const Value> values, const Target& target) {
+double InstructionCount(const ComputeOp& op, ElementType type, absl::Span<const Value> values,
+                        const Target& target) {
   const Value& last = values[op.operands.back()];
-  double count = Info(op.opcode).instructions;
+  const bool keeps_bits = op.opcode == Opcode::kBitcastConvert ||
+                          (op.opcode == Opcode::kConvert && IsInteger(type) &&
+                           IsInteger(last.type) && ByteWidth(type) <= ByteWidth(last.type));
+  double count = keeps_bits ? 0 : Info(op.opcode).instructions;
   if (IsInteger(last.type) && (op.opcode == Opcode::kDivide || op.opcode == Opcode::kRemainder)) {
     count = std::holds_alternative<ConstantOp>(last.op) ? kConstantDivisionInstructions
                                                         : kIntegerDivisionInstructions;
@@ -42,7 +52,7 @@ double InstructionCount(const ComputeOp& op, absl::Span<const Value> values, con
 double InstructionCount(const Value& value, absl::Span<const Value> values,
                         absl::Span<const View> arguments, const Target& target) {
   if (const auto* op = std::get_if<ComputeOp>(&value.op))
-    return InstructionCount(*op, values, target);
+    return InstructionCount(*op, value.type, values, target);
   if (const auto* load = std::get_if<LoadOp>(&value.op)) {
     return WideningInstructions(arguments[load->from.parameter].type);
   }
@@ -81,10 +91,10 @@ double InstructionCount(const TileProgram& section, const Launch& launch, const 
 }
 
 // A gather's view of its table, say, covers far more than the kernel reads.
-int64_t BytesMoved(const TileKernel& kernel, const Launch& launch) {
+int64_t BytesMoved(absl::Span<const TileProgram> sections, const Launch& launch) {
   Dims elements(launch.arguments.size());
   int64_t bytes = 0;
-  for (const TileProgram& section : kernel.sections) {
+  for (const TileProgram& section : sections) {
     const auto touched = [&](const IndexMap& map) {
       int64_t count = 1;
       for (size_t d = 0; d < section.dims.size(); ++d) {
@@ -107,6 +117,77 @@ int64_t BytesMoved(const TileKernel& kernel, const Launch& launch) {
   return bytes;
 }
 
+// How many elements of `map` one access can move.
+int64_t ElementsInVector(const IndexMap& map, const View& view) {
+  constexpr int64_t kVectorBytes = 16;
+  const int64_t width = ByteWidth(view.type);
+  int64_t bytes =
+      std::gcd(view.offset.KnownDivisor(), std::gcd(kVectorBytes, map.affine.offset * width));
+  for (const int64_t stride : map.affine.strides) {
+    if (stride != 1) bytes = std::gcd(bytes, stride * width);
+  }
+  return std::max<int64_t>(bytes / width, 1);
+}
+
+// The extents of the packet of points that a thread takes, along the main stream.
+Dims PacketOf(const MatrixProgram& matrix, const Launch& launch) {
+  Dims extents(matrix.program.dims.size(), 1);
+  const MatrixProgram::Stream stream = matrix.MainStream();
+  if (stream.map == nullptr) return extents;
+  const Dims dims = matrix.DimsOf(stream.axis);
+  for (const int64_t d : std::views::reverse(dims)) {
+    extents[d] = matrix.program.dims[d];
+    if (stream.map->affine.strides[d] == 0) continue;
+    extents[d] = std::gcd(extents[d],
+                          ElementsInVector(*stream.map, launch.arguments[stream.map->parameter]));
+    break;
+  }
+  return extents;
+}
+
+// A packet is unrolled, so a value is worked out once for each of its points at which it differs,
+// and not at all if it follows from the place in the packet. An element of `type` that is only
+// loaded, or masked, is copied without passing through registers.
+ProgramDemand DemandOf(const MatrixProgram& matrix, ElementType type, const Launch& launch,
+                       const Target& target) {
+  const TileProgram& program = matrix.program;
+  const Dims packet = PacketOf(matrix, launch);
+  const std::vector<uint64_t> varying = VaryingDims(program);
+  std::vector<bool> constant;
+  double in_common = kIndexingInstructions;
+  double by_point = Product(packet) * kPairedNarrowingInstructions;
+  double by_run = 0;
+  uint64_t run_dims = 0;
+  for (int64_t d = program.dims.size(), run = 1; run < kShortestRun && d > 0;
+       run *= program.dims[d]) {
+    run_dims |= uint64_t{1} << --d;
+  }
+  bool copies = matrix.element != kNoValue;
+  for (const Value& value : program.values) {
+    const auto* load = std::get_if<LoadOp>(&value.op);
+    const auto* compute = std::get_if<ComputeOp>(&value.op);
+    const uint64_t dims = varying[constant.size()];
+    int64_t points = 1;
+    bool follows = load == nullptr && !std::holds_alternative<ScalarOp>(value.op);
+    for (size_t d = 0; d < packet.size(); ++d) {
+      if ((dims >> d & 1) == 0) continue;
+      points *= packet[d];
+      follows &= packet[d] == program.dims[d];
+    }
+    for (const ValueId operand : OperandsOf(value)) follows &= constant[operand];
+    constant.push_back(follows);
+    if (follows) continue;
+    const double count = points * InstructionCount(value, program.values, launch.arguments, target);
+    (points > 1 ? by_point : in_common) += count;
+    if (points > 1 && (dims & run_dims) == 0) by_run += count;
+    copies &= points == 1 || (compute != nullptr && compute->opcode == Opcode::kSelect) ||
+              (load != nullptr && launch.arguments[load->from.parameter].type == type);
+  }
+  return {static_cast<double>(BytesMoved({&program, 1}, launch)),
+          (in_common + (copies ? 0 : by_point)) / Product(packet),
+          (copies ? 0 : by_run) / Product(packet)};
+}
+
 // `passes` times over every array, with `calls` of a function for each element of the first.
 KernelDemand InPasses(const Launch& launch, double passes, const ScalarFunction& function,
                       double calls, const Target& target) {
@@ -119,7 +200,7 @@ KernelDemand InPasses(const Launch& launch, double passes, const ScalarFunction&
 }  // namespace
 
 KernelDemand DemandOf(const TileKernel& kernel, const Launch& launch, const Target& target) {
-  KernelDemand demand = {.bytes = static_cast<double>(BytesMoved(kernel, launch))};
+  KernelDemand demand = {.bytes = static_cast<double>(BytesMoved(kernel.sections, launch))};
   for (const TileProgram& section : kernel.sections) {
     demand.instructions += InstructionCount(section, launch, target);
   }
@@ -143,6 +224,25 @@ KernelDemand DemandOf(const ScatterKernel& kernel, const Launch& launch, const T
   const double arrays = launch.arguments.size() >> 1;
   return {3 * arrays * updates.byte_size(),
           (InstructionCount(kernel.combiner, target) + 3 * arrays) * updates.element_count()};
+}
+
+ContractionShape ShapeOf(const ContractionKernel& kernel, const Launch& launch,
+                         const Target& target) {
+  const auto groups = [&](RowGroups::Cut cut) {
+    return kernel.Cuts(cut) ? kernel.groups->count : 1;
+  };
+  const ElementType type = kernel.operand_type;
+  return {.batch = kernel.groups ? 1 : kernel.result_batches(),
+          .m = kernel.m(),
+          .k = kernel.k(),
+          .n = kernel.n(),
+          .row_groups = groups(RowGroups::Cut::kRows),
+          .depth_groups = groups(RowGroups::Cut::kDepth),
+          .operand_type = type,
+          .allow_tf32 = kernel.allow_tf32,
+          .lhs = DemandOf(kernel.lhs, type, launch, target),
+          .rhs = DemandOf(kernel.rhs, type, launch, target),
+          .epilogue = DemandOf(kernel.epilogue, type, launch, target)};
 }
 
 }  // namespace meshloom

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/host/host_program.h"
+#include "target/matmul/contraction_cost.h"
 #include "target/target.h"
 
 namespace meshloom {
@@ -15,5 +16,8 @@ KernelDemand DemandOf(const TileKernel& kernel, const Launch& launch, const Targ
 KernelDemand DemandOf(const SortKernel& kernel, const Launch& launch, const Target& target);
 KernelDemand DemandOf(const ScanKernel& kernel, const Launch& launch, const Target& target);
 KernelDemand DemandOf(const ScatterKernel& kernel, const Launch& launch, const Target& target);
+
+ContractionShape ShapeOf(const ContractionKernel& kernel, const Launch& launch,
+                         const Target& target);
 
 }  // namespace meshloom

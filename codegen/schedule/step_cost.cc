@@ -98,9 +98,8 @@ struct Pricer {
     const KernelDemand demand = DemandOf(kernel, launch, target);
     return KernelSeconds(target, demand.bytes, demand.instructions);
   }
-  // Our own kernel, which has no tensor cores.
-  double Seconds(const RaggedDotKernel& dot, const Launch& /*launch*/) const {
-    return MatmulSeconds(target, {.m = dot.m, .k = dot.k, .n = dot.n});
+  double Seconds(const ContractionKernel& kernel, const Launch& launch) const {
+    return BestTiles(target, ShapeOf(kernel, launch, target)).seconds;
   }
 
   const Step& step;

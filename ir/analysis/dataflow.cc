@@ -47,8 +47,8 @@ Instructions OutputsOf(const Computation& body) {
   return body.root()->is(Opcode::kTuple) ? body.root()->operands() : Instructions{body.root()};
 }
 
-bool IsLoopFusion(const Instruction& op) {
-  return op.is(Opcode::kFusion) && op.as<FusionAttrs>().kind == FusionKind::kLoop;
+bool IsFusion(const Instruction& op, FusionKind kind) {
+  return op.is(Opcode::kFusion) && op.as<FusionAttrs>().kind == kind;
 }
 
 }  // namespace meshloom

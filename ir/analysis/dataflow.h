@@ -23,6 +23,6 @@ const Instruction* UpdatedInput(const Instruction& op, int64_t result);
 // The elements of its root, or else the root.
 Instructions OutputsOf(const Computation& body);
 
-bool IsLoopFusion(const Instruction& op);
+bool IsFusion(const Instruction& op, FusionKind kind);
 
 }  // namespace meshloom

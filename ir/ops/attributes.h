@@ -379,7 +379,11 @@ struct WhileAttrs {
 };
 
 // Import inlines XLA's fusions, whatever their kind; these are the ones that we make.
-enum class FusionKind : uint8_t { kLoop, kMatmul };
+enum class FusionKind : uint8_t {
+  kLoop,
+  kMatmul,       // A dot or a kContraction fusion, and its epilogue.
+  kContraction,  // A dot or a ragged dot, and the ops that make its operands.
+};
 
 struct FusionAttrs {
   FusionKind kind = FusionKind::kLoop;

@@ -66,7 +66,7 @@ auto SpellingsOf(RngAlgorithm /*tag*/) {
 }
 auto SpellingsOf(FusionKind /*tag*/) {
   using enum FusionKind;
-  return InOrder<FusionKind>({"kLoop", "kMatmul"},
+  return InOrder<FusionKind>({"kLoop", "kMatmul", "kContraction"},
                              {{"kInput", kLoop}, {"kOutput", kLoop}, {"kCustom", kLoop}});
 }
 auto SpellingsOf(RingDescriptor::Direction /*tag*/) {

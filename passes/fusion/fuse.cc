@@ -13,7 +13,7 @@ namespace {
 // The member that the kernel is named and attributed by.
 const Instruction& Principal(const FusionGroup& group) {
   const auto found = std::ranges::find_if(group.members, [](const Instruction* member) {
-    return member->is(Opcode::kDot) || member->is(Opcode::kReduce);
+    return IsProduct(*member) || member->is(Opcode::kReduce);
   });
   return found != group.members.end() ? **found : *group.members.back();
 }
@@ -30,8 +30,7 @@ absl::StatusOr<bool> FuseComputation(Computation& computation, const HostScalars
     Instruction* fusion =
         Outline(b, group.has_dot ? FusionKind::kMatmul : FusionKind::kLoop, group.outputs,
                 [&](const Use& use) {
-                  if (use.user->is(Opcode::kDot) || UpdatesInPlace(*use.user, use.slot))
-                    return false;
+                  if (IsProduct(*use.user) || UpdatesInPlace(*use.user, use.slot)) return false;
                   return roles[use.value()->id()].inlined ||
                          std::ranges::find(group.members, use.value()) != group.members.end();
                 });

@@ -12,9 +12,9 @@ namespace meshloom {
 //   After:   y = fusion(x), kind=kLoop
 //
 // Cheap values are recomputed by each kernel that reads them (fusion/roles.h). The rest share a
-// kernel, with several results if need be, when they can be computed in step (fusion/groups.h). On
-// the CPU a dot joins the elementwise kernel that follows it. Views of memory and scalars that the
-// host can work out stay outside, as they need no kernel.
+// kernel, with several results if need be, when they can be computed in step (fusion/groups.h). A
+// contraction kernel joins the elementwise kernel that follows it, as does any dot on the CPU.
+// Views of memory and scalars that the host can work out stay outside, as they need no kernel.
 absl::StatusOr<bool> Fuse(Module& module, PassContext& context);
 
 }  // namespace meshloom

@@ -48,15 +48,14 @@ class Grouper {
       return reader.is(Opcode::kGetTupleElement) && source.is(Opcode::kReduce);
     });
     MergeProducers([&](const Instruction& reader, const Instruction& source) {
-      return !source.is(Opcode::kDot) && !IsReadOutside(source, GroupOf(reader));
+      return !IsProduct(source) && !IsReadOutside(source, GroupOf(reader));
     });
     MergeProducers([](const Instruction& /*reader*/, const Instruction& source) {
-      return !source.is(Opcode::kDot);
+      return !IsProduct(source);
     });
     MergeSiblings();
-    MergeProducers([](const Instruction& /*reader*/, const Instruction& source) {
-      return source.is(Opcode::kDot);
-    });
+    MergeProducers(
+        [](const Instruction& /*reader*/, const Instruction& source) { return IsProduct(source); });
     return Collect();
   }
 
@@ -74,10 +73,10 @@ class Grouper {
     vertices_.push_back(op);
 
     group.members = {op};
-    group.has_dot = op->is(Opcode::kDot);
+    group.has_dot = IsProduct(*op);
     group.awaits_transfer &= !group.has_dot;
-    group.mergeable =
-        group.has_dot ? attach_to_dots : role.anchored && !op->is(Opcode::kDynamicUpdateSlice);
+    group.mergeable = group.has_dot ? attach_to_dots || !op->is(Opcode::kDot)
+                                    : role.anchored && !op->is(Opcode::kDynamicUpdateSlice);
     group.points = IterationSize(*op);
     group.ops = role.size;
     group.reads = sources.size();

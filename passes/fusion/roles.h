@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "ir/analysis/dataflow.h"
 #include "ir/analysis/host_scalars.h"
 #include "target/target.h"
 
@@ -22,6 +23,11 @@ struct Role {
 // By instruction id.
 std::vector<Role> AssignRoles(InstructionSpan post_order, const HostScalars& host,
                               const Target& target);
+
+// Whether an elementwise kernel could be its epilogue.
+inline bool IsProduct(const Instruction& op) {
+  return op.is(Opcode::kDot) || IsFusion(op, FusionKind::kContraction);
+}
 
 // Whether a fusible `user` needs this operand in memory: the array that it updates in place.
 inline bool UpdatesInPlace(const Instruction& user, int64_t slot) {

@@ -9,25 +9,13 @@
 #include "ir/analysis/strides.h"
 #include "ir/rewrite.h"
 #include "passes/matmul/dot_shape.h"
+#include "passes/matmul/dot_types.h"
 #include "target/matmul/matmul_plan.h"
 
 namespace meshloom {
 namespace {
 
 using enum ElementType;
-
-int64_t SizeOf(const Instruction& operand, DimSpan dims) {
-  return Product(Pick(operand.dims(), dims));
-}
-
-bool IsWorthALibraryCall(const Instruction& dot) {
-  constexpr int64_t kTinyProduct = 32;  // Multiply-adds.
-  const DotAttrs& attrs = dot.as<DotAttrs>();
-  const int64_t k = SizeOf(*dot.operand(0), attrs.lhs_contracting);
-  const int64_t batch = SizeOf(*dot.operand(0), attrs.lhs_batch);
-  const int64_t results = dot.shape.element_count();
-  return k > 1 && results > batch && (batch == 1 || results / batch > kTinyProduct / k);
-}
 
 Instruction* AsReduction(Builder& b, const Instruction& dot) {
   const DotAttrs& attrs = dot.as<DotAttrs>();
@@ -59,15 +47,6 @@ Instruction* AsReduction(Builder& b, const Instruction& dot) {
   return b.Convert(sum, dot.type());
 }
 
-// The type that a GPU's tensor cores take and that holds every value of both, if there is one.
-std::optional<ElementType> HalfTypeHolding(ElementType lhs, ElementType rhs) {
-  for (const ElementType half : {kBF16, kF16}) {
-    const auto held = [&](ElementType type) { return type == half || ByteWidth(type) == 1; };
-    if (held(lhs) && held(rhs)) return half;
-  }
-  return std::nullopt;
-}
-
 // A library dot between conversions, or null if the types allow none.
 Instruction* WithLibraryTypes(Builder& b, const Instruction& dot, const Target& target) {
   Instruction* lhs = dot.operand(0);
@@ -76,9 +55,7 @@ Instruction* WithLibraryTypes(Builder& b, const Instruction& dot, const Target& 
   ElementType result = IsFloat(dot.type()) ? (has_f64 ? kF64 : kF32) : kS32;
   if (!LibraryTakes(lhs->type(), rhs->type(), result, target)) {
     if (!IsFloat(result)) return nullptr;
-    const ElementType common = target.capabilities().has_half_units && !has_f64
-                                   ? HalfTypeHolding(lhs->type(), rhs->type()).value_or(result)
-                                   : result;
+    const ElementType common = CommonFloatType(dot, target);
     lhs = b.Convert(lhs, common);
     rhs = b.Convert(rhs, common);
     if (common == dot.type()) result = common;
@@ -170,43 +147,9 @@ bool ChooseLayouts(Builder& b, Instruction& dot, const HostScalars& host, const 
   return copies.lhs || copies.rhs || !IsIdentityPermutation(major_first);
 }
 
-// Only cuBLASLt has TF32. Anything else multiplies in f32 what has been rounded to it.
-bool RoundOperandsToTf32(Builder& b, Instruction& dot) {
-  if (!PrecisionOf(dot)->info().tf32 || dot.operand(0)->type() != kF32) return false;
-  for (int side : {0, 1}) {
-    dot.SetOperand(side, b.Add(Opcode::kReducePrecision, {dot.operand(side)},
-                               ReducePrecisionAttrs{kTf32ExponentBits, kTf32MantissaBits}));
-  }
-  return true;
-}
-
-// `a.astype(int32) @ b.astype(int32)` of int8 arrays is the library's int8 dot.
-bool ReadNarrowIntegers(Instruction& dot) {
-  const auto is_widened = [](const Instruction* x) {
-    return x->is(Opcode::kConvert) && x->type() == kS32 && x->operand(0)->type() == kS8;
-  };
-  if (dot.type() != kS32 || !std::ranges::all_of(dot.operands(), is_widened)) return false;
-  for (int side : {0, 1}) dot.SetOperand(side, dot.operand(side)->operand(0));
-  return true;
-}
-
-void WarnIfLarge(const Instruction& dot, PassContext& context) {
-  constexpr double kLargeFlops = 1 << 28;  // Tens of microseconds in a kernel.
-  if (!context.target.capabilities().has_half_units || Flops(dot) < kLargeFlops) return;
-  context.remarks.push_back(
-      {.kind = Remark::Kind::kWarning,
-       .pass = "canonicalize-dots",
-       .origin = dot.origin,
-       .message = absl::StrCat(
-           "cuBLASLt has no ", Name(dot.operand(0)->type()), " x ", Name(dot.operand(1)->type()),
-           " -> ", Name(dot.type()),
-           " matmul, so this dot runs as a far slower kernel; it has s8 x s8 -> s32")});
-}
-
 bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
-                  PassContext& context) {
-  const Target& target = context.target;
-  Instruction* dot = IsWorthALibraryCall(original) ? &original : nullptr;
+                  const Target& target) {
+  Instruction* dot = IsMatrixProduct(original) ? &original : nullptr;
   const bool narrowed = dot != nullptr && ReadNarrowIntegers(original);
   const bool in_tf32_units =
       dot != nullptr && target.capabilities().has_tf32 && dot->type() != kF64;
@@ -214,7 +157,6 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
   if (dot != nullptr &&
       !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type(), target)) {
     dot = WithLibraryTypes(b, original, target);
-    if (dot == nullptr) WarnIfLarge(original, context);
   }
   if (dot != &original) {
     original.ReplaceWith(dot != nullptr ? b.Convert(dot, original.type())
@@ -231,8 +173,8 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
 
 absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context) {
   const HostScalars host(module);
-  return RewriteEach(module, kContraction, [&](Builder& b, Instruction& op) {
-    return op.is(Opcode::kDot) ? Canonicalize(b, op, host, context) : RoundOperandsToTf32(b, op);
+  return RewriteEach(module, Opcode::kDot, [&](Builder& b, Instruction& dot) {
+    return Canonicalize(b, dot, host, context.target);
   });
 }
 

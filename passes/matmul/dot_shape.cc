@@ -1,5 +1,7 @@
 #include "passes/matmul/dot_shape.h"
 
+#include "ir/analysis/contractions.h"
+
 namespace meshloom {
 namespace {
 
@@ -8,6 +10,20 @@ bool HasAlignedRows(const Shape& shape) {
 }
 
 }  // namespace
+
+bool IsMatrixProduct(const Instruction& dot) {
+  constexpr int64_t kTinyProduct = 32;  // Multiply-adds.
+  constexpr int64_t kFewFilters = 2;
+  for (const int side : {0, 1}) {
+    const int64_t filters = SizeAlong(*dot.operand(1 - side), DimsOfOperand(dot, 1 - side).free);
+    if (filters <= kFewFilters && RepeatsElements(*dot.operand(side))) return false;
+  }
+  const DotAttrs& attrs = dot.as<DotAttrs>();
+  const int64_t k = SizeAlong(*dot.operand(0), attrs.lhs_contracting);
+  const int64_t batch = SizeAlong(*dot.operand(0), attrs.lhs_batch);
+  const int64_t results = dot.shape.element_count();
+  return k > 1 && results > batch && (batch == 1 || results / batch > kTinyProduct / k);
+}
 
 std::optional<MatmulShape> LibraryShapeOf(const Instruction& dot, const CompileOptions& options) {
   const Shape& lhs = dot.operand(0)->shape;

@@ -10,6 +10,10 @@
 
 namespace meshloom {
 
+// Whether tiles of its result have enough in common to be worth more than a multiply and a reduce.
+// Outer and inner products, batches of tiny ones and depthwise convolutions have not.
+bool IsMatrixProduct(const Instruction& dot);
+
 // What the cost model needs to know of a dot on dense arrays. Nothing unless its operands have
 // types that matmul libraries take.
 std::optional<MatmulShape> LibraryShapeOf(const Instruction& dot, const CompileOptions& options);

@@ -44,8 +44,9 @@ Work WorkOf(const Step& step, absl::Span<const Kernel> kernels) {
     work.multiplies_matrices = true;
   } else if (const auto* launch = std::get_if<Launch>(&step.action)) {
     work.flops = launch->flops;
-    if (work.flops > 0 && !std::holds_alternative<TileKernel>(kernels[launch->kernel].body)) {
-      work.operand_type = launch->arguments[0].type;
+    if (const auto* kernel = std::get_if<ContractionKernel>(&kernels[launch->kernel].body)) {
+      work.operand_type = kernel->operand_type;
+      work.allow_tf32 = kernel->allow_tf32;
       work.multiplies_matrices = true;
     }
   }

@@ -1,13 +1,15 @@
 #pragma once
 
-// A kernel: tile programs, or a named algorithm with a scalar function inside. The arrays of a
-// named algorithm are dense, and any scratch memory it needs is the backend's to provide.
+// A kernel: tile programs, a contraction, or a named algorithm with a scalar function inside. The
+// arrays of a named algorithm are dense, and any scratch memory it needs is the backend's to
+// provide.
 
 #include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "runtime/kernel/contraction.h"
 #include "runtime/kernel/tile_program.h"
 
 namespace meshloom {
@@ -74,28 +76,11 @@ struct ScatterKernel {
   bool operator==(const ScatterKernel&) const = default;
 };
 
-// Parameters: lhs, rhs, s32 sizes[groups], out. The sizes cut the m rows of lhs[m, k] into
-// consecutive groups; a negative size counts as zero, and groups end at row m.
-struct RaggedDotKernel {
-  enum class Mode : uint8_t {
-    kRows,         // out[m, n]: group g times rhs[g, k, n]; zero in rows past the last group.
-    kContracting,  // out[g, k, n]: group g, transposed, times the same rows of rhs[m, n].
-  };
-
-  Mode mode = Mode::kRows;
-  int64_t groups = 0;
-  int64_t m = 0;
-  int64_t k = 0;
-  int64_t n = 0;
-
-  bool operator==(const RaggedDotKernel&) const = default;
-};
-
 struct Kernel {
   std::string name;  // A unique C identifier.
   std::vector<KernelParameter> parameters;
   int scalar_count = 0;
-  std::variant<TileKernel, SortKernel, ScanKernel, ScatterKernel, RaggedDotKernel> body;
+  std::variant<TileKernel, SortKernel, ScanKernel, ScatterKernel, ContractionKernel> body;
 };
 
 }  // namespace meshloom

@@ -99,10 +99,24 @@ class KernelPrinter {
         scatter.combiner);
   }
 
-  void operator()(const RaggedDotKernel& dot) {
-    Line(1, absl::StrCat("ragged-dot ",
-                         dot.mode == RaggedDotKernel::Mode::kRows ? "rows" : "contracting",
-                         " groups=", dot.groups, " m=", dot.m, " k=", dot.k, " n=", dot.n));
+  void operator()(const ContractionKernel& kernel) {
+    std::string heading =
+        absl::StrCat("contract ", Name(kernel.operand_type), kernel.allow_tf32 ? " as tf32" : "",
+                     " m=", kernel.m(), " k=", kernel.k(), " n=", kernel.n());
+    if (kernel.groups) {
+      absl::StrAppend(&heading, ", p", kernel.groups->sizes, " cutting ",
+                      kernel.Cuts(RowGroups::Cut::kRows) ? "m" : "k", " into ",
+                      kernel.groups->count);
+    }
+    if (kernel.tile_rows > 0) {
+      absl::StrAppend(&heading, kernel.streams_rhs ? ", streamed" : ",",
+                      " tiles=", ListText({kernel.tile_rows, kernel.tile_columns}),
+                      " slices=", kernel.slices);
+    }
+    Line(1, heading);
+    PrintMatrix("lhs", kernel.lhs);
+    PrintMatrix("rhs", kernel.rhs);
+    PrintMatrix("epilogue", kernel.epilogue);
   }
 
  private:
@@ -131,11 +145,23 @@ class KernelPrinter {
     Line(depth + 1, "return " + ValuesText(function.results));
   }
 
+  void PrintMatrix(absl::string_view name, const MatrixProgram& matrix) {
+    std::string heading = absl::StrCat(name, " for d in ");
+    for (const Axis axis : kAxes) heading += ListText(matrix.SizesOf(axis));
+    Line(1, heading);
+    PrintStatements(matrix.program);
+    if (matrix.element != kNoValue) Line(2, absl::StrCat("return v", matrix.element));
+  }
+
   void PrintSection(const TileProgram& program) {
     Line(1, absl::StrCat("for d in ", ListText(program.dims),
                          program.reduced_rank == 0
                              ? ""
                              : absl::StrCat(", reducing the last ", program.reduced_rank)));
+    PrintStatements(program);
+  }
+
+  void PrintStatements(const TileProgram& program) {
     std::vector<bool> printed(program.reductions.size());
     for (ValueId id = 0; id < program.values.size(); ++id) {
       const auto* result = std::get_if<ReduceOp>(&program.values[id].op);

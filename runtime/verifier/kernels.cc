@@ -165,16 +165,35 @@ class KernelChecker {
     return CheckCombiner(scatter.combiner, types);
   }
 
-  absl::Status operator()(const RaggedDotKernel& dot) {
-    MESHLOOM_TRY(Require(parameters_.size() == 4 && parameters_[2].type == kS32,
-                         "a ragged dot takes lhs, rhs, s32 sizes and out"));
-    const bool rows = dot.mode == RaggedDotKernel::Mode::kRows;
-    const Dims by_group = {dot.groups, dot.k, dot.n};
-    const Dims by_row = {dot.m, dot.n};
-    MESHLOOM_TRY(UseDense(0, Access::kRead, {dot.m, dot.k}));
-    MESHLOOM_TRY(UseDense(1, Access::kRead, rows ? by_group : by_row));
-    MESHLOOM_TRY(UseDense(2, Access::kRead, {dot.groups}));
-    return UseDense(3, Access::kWrite, rows ? by_row : by_group);
+  absl::Status operator()(const ContractionKernel& kernel) {
+    const ElementType sum = ComputeType(kernel.operand_type);
+    MESHLOOM_TRY(CheckOperand(kernel.lhs, sum));
+    MESHLOOM_TRY(CheckOperand(kernel.rhs, sum));
+    MESHLOOM_TRY(Require(!needs_.takes_accumulator, "an operand takes an argument"));
+    MESHLOOM_TRY(CheckMatrix(kernel.epilogue));
+    needs_.takes_accumulator = false;
+    const bool cuts_rows = kernel.Cuts(RowGroups::Cut::kRows);
+    const int64_t batch = kernel.groups ? kernel.groups->count : kernel.result_batches();
+    const auto serves = [&](const MatrixProgram& operand) {
+      return Contains({1, batch}, operand.Size(Axis::kBatch));
+    };
+    MESHLOOM_TRY(Require(kernel.rhs.Size(Axis::kColumns) == kernel.k() &&
+                             kernel.epilogue.Size(Axis::kRows) == kernel.m() &&
+                             kernel.epilogue.Size(Axis::kColumns) == kernel.n() &&
+                             kernel.result_batches() == (cuts_rows ? 1 : batch) && batch > 0 &&
+                             serves(kernel.lhs) && serves(kernel.rhs),
+                         "a contraction's programs differ in size"));
+    const auto is_side = [](int64_t side) {
+      return side == 0 || std::has_single_bit<uint64_t>(side);
+    };
+    MESHLOOM_TRY(Require(is_side(kernel.tile_rows) && is_side(kernel.tile_columns) &&
+                             kernel.slices > 0 && kernel.slices <= kernel.k(),
+                         "a contraction's tiles are impossible"));
+    if (!kernel.groups) return absl::OkStatus();
+    const int sizes = kernel.groups->sizes;
+    MESHLOOM_TRY(Require(InRange(sizes, parameters_.size()) && parameters_[sizes].type == kS32,
+                         "group sizes are not an s32 parameter"));
+    return Use(sizes, Access::kRead, batch);
   }
 
  private:
@@ -301,6 +320,23 @@ class KernelChecker {
       MESHLOOM_TRY(CheckAccess(store.to, stored[0], Access::kWrite, section));
     }
     return absl::OkStatus();
+  }
+
+  absl::Status CheckMatrix(const MatrixProgram& matrix) {
+    const TileProgram& program = matrix.program;
+    MESHLOOM_TRY(
+        Require(matrix.batch_rank > 0 && matrix.column_rank > 0 &&
+                    int64_t{matrix.batch_rank} + matrix.column_rank < std::ssize(program.dims) &&
+                    program.reductions.empty(),
+                "a matrix needs a batch, rows and columns, and no reductions"));
+    return CheckSection(program);
+  }
+
+  absl::Status CheckOperand(const MatrixProgram& operand, ElementType type) {
+    MESHLOOM_TRY(CheckMatrix(operand));
+    MESHLOOM_ASSIGN(const Types given, TypesOf({operand.element}, operand.program.values));
+    return Require(given[0] == type && operand.program.stores.empty(),
+                   "an operand stores, or gives the wrong type");
   }
 
   const Kernel& kernel_;

@@ -37,6 +37,7 @@ LocalGroups FindLocalGroups(Builder& builder, Instruction* all_sizes, Instructio
   Instruction* zero = builder.Index(0);
   Instruction* sizes = builder.PadInDim(builder.Convert(all_sizes, ElementType::kS32), zero, 0, 0,
                                         padded_group_count - all_sizes->shape.dim(0));
+  sizes = builder.Binary(kMaximum, sizes, zero);
   Instruction* ends = builder.Add(kCumulative, {sizes}, CumulativeAttrs{},
                                   {builder.Combiner(kAdd, ElementType::kS32)});
   auto local = [&](Instruction* rows) {

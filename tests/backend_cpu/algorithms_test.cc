@@ -152,51 +152,5 @@ TEST(Algorithms, ScatterAppliesOverlappingUpdatesInOrder) {
   }
 }
 
-TEST(Algorithms, RaggedDotClampsItsGroups) {
-  constexpr int64_t kM = 210, kK = 7, kN = 131;
-  using Mode = RaggedDotKernel::Mode;
-  Random random(4);
-  for (const Dims& sizes : {Dims{5, 0, -3, 195}, Dims{1, 200, 50, 9}}) {
-    for (Mode mode : {Mode::kRows, Mode::kContracting}) {
-      const int64_t groups = sizes.size();
-      const bool by_rows = mode == Mode::kRows;
-      const ElementType type = sizes[0] == 5 ? kF32 : kBF16;
-      std::vector<Literal> arrays = {
-          SmallIntegers(type, kM * kK, random),
-          SmallIntegers(type, (by_rows ? groups * kK : kM) * kN, random), Literal({kS32, {groups}}),
-          SmallIntegers(type, (by_rows ? kM : groups * kK) * kN, random)};
-      std::vector<double> expected(arrays[3].shape().element_count());
-      for (int64_t g = 0, row = 0; g < groups; ++g) {
-        arrays[2].SetInteger(g, sizes[g]);
-        for (const int64_t end = std::min(row + sizes[g], kM); row < end; ++row) {
-          for (int64_t i = 0; i < kK * kN; ++i) {
-            const int64_t in_group = g * kK * kN + i, in_row = row * kN + i % kN;
-            expected[by_rows ? in_row : in_group] +=
-                arrays[0].GetDouble(row * kK + i / kN) *
-                arrays[1].GetDouble(by_rows ? in_group : in_row);
-          }
-        }
-      }
-      RunKernel(RaggedDotKernel{mode, groups, kM, kK, kN}, arrays);
-      ExpectSame(arrays[3], expected);
-    }
-  }
-}
-
-TEST(Algorithms, RaggedDotTakesUnsignedBytes) {
-  constexpr int64_t kM = 9, kK = 5, kN = 19;
-  std::vector<Literal> arrays = {Literal({kU8, {kM * kK}}), Literal({kU8, {kK * kN}}),
-                                 Literal({kS32, {1}}), Literal({kU32, {kM * kN}})};
-  for (int64_t i = 0; i < kM * kK; ++i) arrays[0].SetInteger(i, 255 - i / kK);
-  for (int64_t i = 0; i < kK * kN; ++i) arrays[1].SetInteger(i, 255 - i % kN);
-  arrays[2].SetInteger(0, kM);
-  RunKernel(RaggedDotKernel{RaggedDotKernel::Mode::kRows, 1, kM, kK, kN}, arrays);
-  std::vector<double> expected(kM * kN);
-  for (int64_t m = 0; m < kM; ++m) {
-    for (int64_t n = 0; n < kN; ++n) expected[m * kN + n] = kK * (255 - m) * (255 - n);
-  }
-  ExpectSame(arrays[3], expected);
-}
-
 }  // namespace
 }  // namespace meshloom::cpu

@@ -62,8 +62,7 @@ TEST_F(EmulatedFallbacks, AndInEveryTypeAndSize) {
   for (const Types types : {Types{"f8e4m3fn", "f8e5m2", "f32"},
                             {"f8e5m2", "f8e5m2", "bf16"},
                             {"f8e4m3fn", "f8e4m3fn", "f8e4m3fn"},
-                            {"s8", "s8", "s8"},
-                            {"bf16", "s8", "bf16"}}) {
+                            {"s8", "s8", "s8"}}) {
     ExpectInTheLibrary(Dot(types, 1, 0, 7, 21, 5));
   }
   ExpectInTheLibrary(Dot({"f8e4m3fn", "f8e4m3fn", "f16"}, 1, 0, 7, 21, 5), "--arch=sm_80");

@@ -177,10 +177,7 @@ TEST(Explain, WarnsOfWhatItCannotCost) {
       {LoopUntil("n"), "length is unknown"},
       {R"(ENTRY e { ROOT r = f32[8] custom-call(), custom_call_target="mystery" })", "mystery"},
       {R"(ENTRY e { ROOT r = f32[8] custom-call(f32[8] parameter(0)), custom_call_target="MoveToHost" })",
-       "does not offload"},
-      {R"(ENTRY e { ROOT r = s32[512,512] dot(u8[512,512] parameter(0), s8[512,512] parameter(1)),
-                      lhs_contracting_dims={1}, rhs_contracting_dims={0} })",
-       "has no u8 x s8"}};
+       "does not offload"}};
   for (const auto& [text, cause] : cases) {
     const Program program = ForH100(text);
     EXPECT_THAT(Violation(none, Explain(program)).value_or(""), HasSubstr(cause));

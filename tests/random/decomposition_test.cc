@@ -165,6 +165,23 @@ const std::map<Opcode, Values (*)(const Instruction&, const Inputs&)> kDefinitio
     {Opcode::kSelectAndScatter, SelectAndScatter},
     {Opcode::kTopK, TopK}};
 
+// Taps on padding count, and those on the zeros that dilation inserts do not.
+double FlopsOnRealInput(const Instruction& op) {
+  const auto& attrs = op.as<ConvolutionAttrs>();
+  const Dims results = Pick(op.dims(), attrs.labels.output);
+  double flops = 2.0 * results[0] * results[1] * op.operand(1)->shape.dim(attrs.labels.kernel[1]);
+  for (size_t d = 0; d < attrs.window.size(); ++d) {
+    const WindowDim& dim = attrs.window[d];
+    int64_t taps = 0;
+    ForEachIndex({results[d + 2], dim.size}, [&](const Dims& at) {
+      taps +=
+          (at[0] * dim.stride + at[1] * dim.window_dilation - dim.pad_low) % dim.base_dilation == 0;
+    });
+    flops *= taps;
+  }
+  return flops;
+}
+
 // A module of just `op`, with its geometry but on s32.
 std::unique_ptr<Module> Alone(const Instruction& op, int64_t seed, Inputs& inputs) {
   auto module = std::make_unique<Module>();
@@ -211,6 +228,7 @@ TEST(Decompositions, MatchTheirOpsDefinitions) {
       const std::unique_ptr<Module> decomposed = Ok(FullyDecomposed(*module));
       double flops = 0;
       for (const Instruction* part : decomposed->entry()->PostOrder()) flops += Flops(*part);
+      EXPECT_EQ(flops, FlopsOnRealInput(*op));
       EXPECT_EQ(flops, Flops(*op));
     }
   }

@@ -2,6 +2,7 @@
 
 #include "ir/limits.h"
 #include "ir/ops/composite/composite_ops.h"
+#include "ir/ops/composite/phases.h"
 
 namespace meshloom {
 namespace {
@@ -50,15 +51,25 @@ absl::StatusOr<Shape> ConvolutionShape(const ShapeQuery& query) {
   return Shape(ContractionType(query), Pick(labelled, InversePermutation(attrs.labels.output)));
 }
 
-// For each result, a product for every element of one output feature's kernel.
+// For each result, a product for each tap that is not on an inserted zero, and each input feature.
 double ConvolutionFlops(const Instruction& op) {
-  const Dims terms = Pick(op.operand(1)->dims(), op.as<ConvolutionAttrs>().labels.kernel);
-  return 2.0 * op.shape.element_count() * Product(DimSpan(terms).subspan(1));
+  const auto& attrs = op.as<ConvolutionAttrs>();
+  const Dims results = Pick(op.dims(), attrs.labels.output);
+  double flops = 2.0 * results[0] * results[1] * op.operand(1)->shape.dim(attrs.labels.kernel[1]);
+  for (size_t i = 0; i < attrs.window.size(); ++i) {
+    const int64_t inputs = op.operand(0)->shape.dim(attrs.labels.input[i + 2]);
+    double taps = 0;
+    for (const PhaseRun& run : SplitIntoPhases(attrs.window[i], inputs, results[i + 2]).runs) {
+      taps += 1.0 * run.phases * run.results * run.window.size;
+    }
+    flops *= taps;
+  }
+  return flops;
 }
 
 // An operand, and where its dimensions are.
 struct Labelled {
-  Instruction* value;
+  Instruction* value = nullptr;
   Dims labels;  // As in ConvolutionLabels.
   Dims group;   // The dimension that counts groups, if there is one.
 
@@ -106,37 +117,169 @@ int64_t RankAmong(DimSpan dims, int64_t dim) {
 //            y = f32[8,30,16] dot(reshape(w), k), lhs_contracting_dims={3,2}, ...
 //
 // Feature or batch groups become a batch dimension of the dot. Batch, feature and spatial
-// dimensions stay apart, so any of them can be sharded.
+// dimensions stay apart, so any of them can be sharded. Where the input is dilated there is a dot
+// for each run of phases, and their results are interleaved.
+class ConvolutionExpander {
+ public:
+  ConvolutionExpander(const Instruction& op, Builder& b)
+      : op_(op), attrs_(op.as<ConvolutionAttrs>()), b_(b), runs_(attrs_.window.size()) {
+    const int64_t groups = attrs_.feature_group_count * attrs_.batch_group_count;
+    input_ = SplitGroups(op.operand(0), attrs_.labels.input, attrs_.batch_group_count > 1 ? 0 : 1,
+                         groups, b);
+    kernel_ = SplitGroups(op.operand(1), attrs_.labels.kernel, 0, groups, b);
+    Dims reversed;
+    for (size_t i = 0; i < attrs_.window.size(); ++i) {
+      if (attrs_.window[i].reversed) reversed.push_back(kernel_.spatial()[i]);
+    }
+    kernel_.value = b.Reverse(kernel_.value, reversed);
+
+    for (const int64_t label : InversePermutation(attrs_.labels.output)) {
+      if (label == 1 && groups > 1) result_dims_.push_back({ResultDim::kGroup});
+      result_dims_.push_back({ResultDim::kLabelled, label});
+      if (label >= 2 && IsDilated(label - 2)) result_dims_.push_back({ResultDim::kPhase, label});
+    }
+    for (size_t i = 0; i < attrs_.window.size(); ++i) {
+      const int64_t results = op.shape.dim(attrs_.labels.output[i + 2]);
+      splits_.push_back(
+          IsDilated(i) ? SplitIntoPhases(attrs_.window[i],
+                                         input_.value->shape.dim(input_.spatial()[i]), results)
+                       : PhaseSplit{.runs = {{.results = results, .window = attrs_.window[i]}}});
+      if (IsDilated(i)) DealTaps(i);
+    }
+  }
+
+  Instruction* Expand() {
+    Instruction* interleaved = Interleave(0);
+    if (!b_.status().ok()) return interleaved;
+    Dims dims = op_.dims();
+    for (size_t i = 0; i < splits_.size(); ++i) {
+      if (!IsDilated(i)) continue;
+      const int64_t dim = PositionOf(i);
+      dims[attrs_.labels.output[i + 2]] =
+          interleaved->shape.dim(dim) * interleaved->shape.dim(dim + 1);
+    }
+    std::vector<SliceRange> wanted;
+    for (const int64_t size : op_.dims()) wanted.push_back({0, size});
+    return b_.Slice(b_.Reshape(interleaved, dims), wanted);
+  }
+
+ private:
+  // The result, in its own order, with groups and phases still apart.
+  struct ResultDim {
+    enum Kind : uint8_t { kGroup, kLabelled, kPhase } kind;
+    int64_t label = 0;
+
+    bool operator==(const ResultDim&) const = default;
+  };
+
+  bool IsDilated(size_t i) const { return attrs_.window[i].base_dilation > 1; }
+
+  int64_t PositionOf(int64_t i) const {
+    return std::ranges::find(result_dims_, ResultDim{ResultDim::kLabelled, i + 2}) -
+           result_dims_.begin();
+  }
+
+  // Splits the kernel's spatial dimension i into [taps of a phase, first tap].
+  void DealTaps(size_t i) {
+    const int64_t dim = kernel_.spatial()[i], step = splits_[i].tap_step,
+                  taps = attrs_.window[i].size;
+    Dims sizes = kernel_.value->shape.WithDim(dim, CeilDiv(taps, step)).dims();
+    sizes.insert(sizes.begin() + dim + 1, step);
+    Instruction* zero = b_.FillInteger(Shape::Scalar(kernel_.value->type()), 0);
+    kernel_.value =
+        b_.Reshape(b_.PadInDim(kernel_.value, zero, dim, 0, RoundUp(taps, step) - taps), sizes);
+    for (Dims* dims : {&kernel_.labels, &kernel_.group}) {
+      for (int64_t& other : *dims) other += other > dim ? 1 : 0;
+    }
+  }
+
+  // Takes each run of phases along the spatial dimensions from i on. Recursive, once for each.
+  Instruction* Interleave(size_t i) {
+    if (i == splits_.size()) return Multiply();
+    Instructions parts;
+    for (const PhaseRun& run : splits_[i].runs) {
+      runs_[i] = run;
+      Instruction* part = Interleave(i + 1);
+      const int64_t missing = splits_[i].runs[0].results - run.results;
+      if (missing > 0)
+        part = b_.PadInDim(part, b_.FillInteger(Shape::Scalar(op_.type()), 0), PositionOf(i), 0,
+                           missing);
+      parts.push_back(part);
+    }
+    return parts.size() == 1 ? parts[0] : b_.Concatenate(parts, PositionOf(i) + 1);
+  }
+
+  Instruction* Multiply() {
+    const auto has_no_taps = [](const PhaseRun& run) { return run.window.size == 0; };
+    if (std::ranges::any_of(runs_, has_no_taps)) return Zeros();
+    DotAttrs dot = {
+        .lhs_batch = input_.group, .rhs_batch = kernel_.group, .precision = attrs_.precision};
+    Window window;
+    Instruction* taps = kernel_.value;
+    for (size_t i = 0; i < runs_.size(); ++i) {
+      const PhaseRun& run = runs_[i];
+      const int64_t dim = kernel_.spatial()[i];
+      window.push_back(run.window);
+      dot.lhs_contracting.push_back(input_.value->shape.rank() +
+                                    RankAmong(input_.spatial(), input_.spatial()[i]));
+      dot.rhs_contracting.push_back(dim);
+      if (!IsDilated(i)) continue;
+      taps = b_.SliceInDim(b_.SliceInDim(taps, dim, 0, run.window.size), dim + 1, run.first_tap,
+                           run.first_tap + run.phases);
+    }
+    dot.lhs_contracting.push_back(input_.labels[1]);
+    dot.rhs_contracting.push_back(kernel_.labels[1]);
+    Instruction* product = b_.Dot(Patches(input_, window, b_), taps, dot, op_.type());
+
+    // The product is [group, the input's other dimensions, the kernel's other dimensions].
+    const Dims rows = Concat({input_.labels[0]}, input_.spatial());
+    const Dims columns = Complement(taps->shape.rank(), Concat(dot.rhs_batch, dot.rhs_contracting));
+    const int64_t first_row = input_.group.size(), first_column = first_row + rows.size();
+    Dims order, phase_dims;
+    for (const auto& [kind, label] : result_dims_) {
+      if (kind == ResultDim::kPhase) {
+        phase_dims.push_back(order.size());
+        order.push_back(first_column + RankAmong(columns, kernel_.labels[label] + 1));
+      } else {
+        order.push_back(kind == ResultDim::kGroup ? 0
+                        : label == 1 ? first_column + RankAmong(columns, kernel_.labels[0])
+                                     : first_row + RankAmong(rows, input_.labels[label]));
+      }
+    }
+    return b_.Reverse(b_.Transpose(product, order), phase_dims);
+  }
+
+  Instruction* Zeros() {
+    const int64_t groups = attrs_.feature_group_count * attrs_.batch_group_count;
+    Dims dims;
+    for (const auto& [kind, label] : result_dims_) {
+      if (label >= 2) {
+        dims.push_back(kind == ResultDim::kPhase ? runs_[label - 2].phases
+                                                 : runs_[label - 2].results);
+      } else {
+        dims.push_back(kind == ResultDim::kGroup ? groups
+                                                 : op_.shape.dim(attrs_.labels.output[label]) /
+                                                       (label == 1 ? groups : 1));
+      }
+    }
+    return b_.Fill(op_.shape.WithDims(dims), 0);
+  }
+
+  const Instruction& op_;
+  const ConvolutionAttrs& attrs_;
+  Builder& b_;
+  Labelled input_;
+  Labelled kernel_;
+  std::vector<ResultDim> result_dims_;
+  // By spatial dimension.
+  std::vector<PhaseSplit> splits_;
+  std::vector<PhaseRun> runs_;  // Those being multiplied.
+};
+
 Instruction* ExpandConvolution(const Instruction& op, Builder& b) {
-  const auto& attrs = op.as<ConvolutionAttrs>();
-  const int64_t groups = attrs.feature_group_count * attrs.batch_group_count;
-  const Labelled input = SplitGroups(op.operand(0), attrs.labels.input,
-                                     attrs.batch_group_count > 1 ? 0 : 1, groups, b);
-  const Labelled kernel = SplitGroups(op.operand(1), attrs.labels.kernel, 0, groups, b);
-
-  DotAttrs dot = {
-      .lhs_batch = input.group, .rhs_batch = kernel.group, .precision = attrs.precision};
-  Dims reversed;
-  for (size_t i = 0; i < attrs.window.size(); ++i) {
-    dot.lhs_contracting.push_back(input.value->shape.rank() +
-                                  RankAmong(input.spatial(), input.spatial()[i]));
-    dot.rhs_contracting.push_back(kernel.spatial()[i]);
-    if (attrs.window[i].reversed) reversed.push_back(kernel.spatial()[i]);
-  }
-  dot.lhs_contracting.push_back(input.labels[1]);
-  dot.rhs_contracting.push_back(kernel.labels[1]);
-  Instruction* patches = Patches(input, attrs.window, b);
-  Instruction* product = b.Dot(patches, b.Reverse(kernel.value, reversed), dot, op.type());
-
-  // The product is [group, batch and spatial dimensions in the input's order, feature].
-  const Dims free = Concat({input.labels[0]}, input.spatial());
-  const int64_t first_free = input.group.size();
-  Dims order;
-  for (int64_t label : InversePermutation(attrs.labels.output)) {
-    if (label == 1 && groups > 1) order.push_back(0);
-    order.push_back(first_free + (label == 1 ? free.size() : RankAmong(free, input.labels[label])));
-  }
-  return b.Reshape(b.Transpose(product, order), op.dims());
+  const auto is_empty = [](const Instruction* x) { return x->shape.element_count() == 0; };
+  if (is_empty(&op) || std::ranges::any_of(op.operands(), is_empty)) return b.Fill(op.shape, 0);
+  return ConvolutionExpander(op, b).Expand();
 }
 
 }  // namespace

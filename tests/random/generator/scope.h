@@ -115,6 +115,7 @@ Makers ElementwiseMakers();
 Makers MovementMakers();
 Makers ReductionMakers();
 Makers ContractionMakers();
+Makers ComputedOperandMakers();
 Makers ControlFlowMakers();
 Makers ManualMakers();
 Makers RealMakers();
