@@ -54,7 +54,9 @@ def storage(depth: int, columns: int, group: int = 128) -> dict[str, Weights]:
     """For each way to store [depth, columns] weights: what makes them, and from which arrays."""
 
     def codes(*shape: int, dtype: Any = jnp.uint8) -> Arg:
-        return integers(*shape, low=jnp.iinfo(dtype).min, high=jnp.iinfo(dtype).max + 1, dtype=dtype)
+        return integers(
+            *shape, low=jnp.iinfo(dtype).min, high=jnp.iinfo(dtype).max + 1, dtype=dtype
+        )
 
     def scales(*shape: int, dtype: Any = BF16) -> Arg:
         return normal(*shape, dtype=dtype, scale=0.002, mean=0.02)
@@ -79,24 +81,39 @@ def storage(depth: int, columns: int, group: int = 128) -> dict[str, Weights]:
             lambda q, z, s: (q.astype(jnp.int32) - z).astype(BF16) * s,
             [codes(depth, columns), codes(columns), scales(columns)],
         ),
-        "fp8": (lambda q, s: q.astype(BF16) * s, [normal(depth, columns, dtype=jnp.float8_e4m3fn), scales()]),
+        "fp8": (
+            lambda q, s: q.astype(BF16) * s,
+            [normal(depth, columns, dtype=jnp.float8_e4m3fn), scales()],
+        ),
         "int4": (scale_groups, [codes(depth, columns, dtype=jnp.int4), by_group]),
         "int4_transposed": (
             lambda q, s: scale_groups(q.T, s.T),
             [codes(columns, depth, dtype=jnp.int4), scales(columns, depth // group)],
         ),
-        "nibbles_zero_points": (lambda q, z, s: shift_and_scale(nibbles(q, 0), z, s), [pairs, zeros, by_group]),
+        "nibbles_zero_points": (
+            lambda q, z, s: shift_and_scale(nibbles(q, 0), z, s),
+            [pairs, zeros, by_group],
+        ),
         "nibbles_across": (
             lambda q, s: scale_groups(nibbles(q, 1).astype(jnp.int8) - 8, s),
             [codes(depth, columns // 2), by_group],
         ),
-        "nibbles_in_halves": (lambda q, s, b: halves(q).astype(BF16) * s + b, [pairs, scales(columns), scales(columns)]),
+        "nibbles_in_halves": (
+            lambda q, s, b: halves(q).astype(BF16) * s + b,
+            [pairs, scales(columns), scales(columns)],
+        ),
         "nibbles_in_words": (
             lambda q, z, s: shift_and_scale(eight_in_a_word(q), z, s),
             [codes(depth // 8, columns, dtype=jnp.int32), zeros, by_group],
         ),
-        "code_book": (lambda q, book, s: scale_groups(book[nibbles(q, 0)], s), [pairs, normal(16, dtype=BF16), by_group]),
-        "code_book_of_256": (lambda q, book: book[q], [codes(depth, columns), normal(256, dtype=BF16)]),
+        "code_book": (
+            lambda q, book, s: scale_groups(book[nibbles(q, 0)], s),
+            [pairs, normal(16, dtype=BF16), by_group],
+        ),
+        "code_book_of_256": (
+            lambda q, book: book[q],
+            [codes(depth, columns), normal(256, dtype=BF16)],
+        ),
     }
 
 
@@ -137,7 +154,9 @@ def main() -> None:
     best = {name: min(each[name] for each in rounds) for name in modules}
     print(f"{'':22}{'ms':>8}{'GB/s':>8}{'times bf16':>12}")
     for name, (seconds, size) in best.items():
-        print(f"{name:22}{seconds * 1e3:8.2f}{size / seconds / 1e9:8.1f}{best['bf16'][0] / seconds:12.2f}")
+        print(
+            f"{name:22}{seconds * 1e3:8.2f}{size / seconds / 1e9:8.1f}{best['bf16'][0] / seconds:12.2f}"
+        )
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@
 #include "passes/matmul/fuse_contractions.h"
 #include "passes/matmul/pad_matmuls.h"
 #include "passes/matmul/split_contractions.h"
+#include "passes/matmul/store_padded_inputs.h"
 #include "passes/order.h"
 #include "passes/pack_nibbles.h"
 #include "passes/remove_barriers.h"
@@ -141,6 +142,7 @@ Passes LayoutStage() {
                        {"split-concatenates", SplitConcatenates},
                        {"legalize-collectives", LegalizeCollectives},
                        {"scatter-to-select", ScatterToSelect},
+                       {"store-padded-inputs", StorePaddedInputs},
                        // Before the passes that prepare the other dots for the library.
                        {"fuse-contractions", FuseContractions, kCountsReaders},
                        {"pad-matmuls", PadMatmuls, kCountsReaders},

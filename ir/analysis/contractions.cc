@@ -21,16 +21,18 @@ int64_t SizeAlong(const Instruction& value, DimSpan dims) {
   return Product(Pick(value.dims(), dims));
 }
 
-bool RepeatsElements(const Instruction& value) {
-  const Instruction* source = &value;
+Instruction* OverlappingWindows(Instruction& value) {
+  Instruction* source = &value;
   while (IsView(*source) || source->is(Opcode::kConvert) || source->is(Opcode::kReverse) ||
          source->is(Opcode::kReducePrecision)) {
     source = source->operand(0);
   }
-  return source->is(Opcode::kWindows) &&
-         value.shape.element_count() > source->operand(0)->shape.element_count() &&
-         std::ranges::any_of(source->as<WindowAttrs>().window,
-                             [](const WindowDim& dim) { return dim.size > dim.stride; });
+  const bool overlap =
+      source->is(Opcode::kWindows) &&
+      value.shape.element_count() > source->operand(0)->shape.element_count() &&
+      std::ranges::any_of(source->as<WindowAttrs>().window,
+                          [](const WindowDim& dim) { return dim.size > dim.stride; });
+  return overlap ? source : nullptr;
 }
 
 }  // namespace meshloom

@@ -20,8 +20,10 @@ OperandDims DimsOfOperand(const Instruction& contraction, int side);
 // How many elements lie along `dims` of `value`.
 int64_t SizeAlong(const Instruction& value, DimSpan dims);
 
-// Whether `value` is made of windows that overlap, and so would be larger in memory than its
-// source.
-bool RepeatsElements(const Instruction& value);
+// The windows that `value` is made of, if they overlap, so that it would be larger in memory than
+// their source. Otherwise null.
+Instruction* OverlappingWindows(Instruction& value);
+
+inline bool RepeatsElements(Instruction& value) { return OverlappingWindows(value) != nullptr; }
 
 }  // namespace meshloom

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "ir/analysis/contractions.h"
 #include "ir/analysis/host_scalars.h"
 #include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
@@ -17,7 +18,20 @@ namespace {
 
 using enum ElementType;
 
-Instruction* AsReduction(Builder& b, const Instruction& dot) {
+// The order in which to work out a dot's results. A depthwise convolution's groups come first in
+// the result, but may be last in its input, and neighbouring results should read neighbouring
+// inputs.
+Dims ResultOrder(const Instruction& dot) {
+  Dims order = Sequence(0, dot.shape.rank());
+  if (!RepeatsElements(*dot.operand(0))) return order;
+  const OperandDims dims = DimsOfOperand(dot, 0);
+  const Dims in_input = Concat(dims.batch, dims.free);
+  std::ranges::sort(absl::MakeSpan(order).first(in_input.size()), {},
+                    [&](int64_t d) { return in_input[d]; });
+  return order;
+}
+
+void ReplaceWithReduction(Builder& b, Instruction& dot) {
   const DotAttrs& attrs = dot.as<DotAttrs>();
   const bool of_doubles = IsFloat(dot.type()) && (dot.operand(0)->type() == ElementType::kF64 ||
                                                   dot.operand(1)->type() == ElementType::kF64);
@@ -40,11 +54,19 @@ Instruction* AsReduction(Builder& b, const Instruction& dot) {
   Origin of_terms = dot.origin != nullptr ? *dot.origin : Origin();
   of_terms.multiplies_terms = true;
   sum->origin = std::make_shared<const Origin>(std::move(of_terms));
+  const Dims order = ResultOrder(dot);
+  sum = b.Transpose(sum, Concat(order, contracting));
   if (!contracting.empty()) {
     sum = b.Reduce(sum, b.Fill(Shape::Scalar(type), 0), contracting,
                    b.Combiner(logical ? Opcode::kOr : Opcode::kAdd, type));
   }
-  return b.Convert(sum, dot.type());
+  sum = b.Convert(sum, dot.type());
+  const Dims back = InversePermutation(order);
+  // The convolution's own transpose most often undoes that order, which would hide it from fusion.
+  if (Instruction* next = OnlyUser(dot); next != nullptr && next->is(Opcode::kTranspose)) {
+    next->ReplaceWith(b.Transpose(sum, Pick(back, next->as<DimensionsAttrs>().dimensions)));
+  }
+  dot.ReplaceWith(b.Transpose(sum, back));
 }
 
 // A library dot between conversions, or null if the types allow none.
@@ -158,9 +180,10 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
       !LibraryTakes(dot->operand(0)->type(), dot->operand(1)->type(), dot->type(), target)) {
     dot = WithLibraryTypes(b, original, target);
   }
-  if (dot != &original) {
-    original.ReplaceWith(dot != nullptr ? b.Convert(dot, original.type())
-                                        : AsReduction(b, original));
+  if (dot == nullptr) {
+    ReplaceWithReduction(b, original);
+  } else if (dot != &original) {
+    original.ReplaceWith(b.Convert(dot, original.type()));
   }
   if (dot != nullptr && LimitsFor(*dot, {}, target.capabilities()).eight_bit) {
     dot = AlignEightBits(b, *dot);

@@ -7,8 +7,9 @@ namespace meshloom {
 // Leaves only dots that a matmul library takes as they are.
 //
 // A dot on types that the library lacks is converted, or becomes a multiply and a reduce, as do
-// outer and inner products and batches of tiny ones. An operand whose views cannot be expressed as
-// matrix strides is copied into shape, which fusion usually leaves to whatever produces it:
+// outer and inner products, batches of tiny ones and depthwise convolutions. An operand whose views
+// cannot be expressed as matrix strides is copied into shape, which fusion usually leaves to
+// whatever produces it:
 //
 //   Before:  d = dot(f32[8,4,2] x, y), lhs_batch_dims={2}, lhs_contracting_dims={1}, ...
 //   After:   c = copy(transpose(x), dimensions={2,0,1})

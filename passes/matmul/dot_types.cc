@@ -40,6 +40,17 @@ bool ReadNarrowIntegers(Instruction& dot) {
   return true;
 }
 
+bool ReadNarrowFloats(Instruction& dot) {
+  const auto is_widened = [](const Instruction* x) {
+    return x->is(Opcode::kConvert) && x->type() == kF32 && ByteWidth(x->operand(0)->type()) <= 2;
+  };
+  if (*PrecisionOf(dot) != DotPrecision() || !IsFloat(dot.type()) || !is_widened(dot.operand(0)) ||
+      !is_widened(dot.operand(1)))
+    return false;
+  for (int side : {0, 1}) dot.SetOperand(side, dot.operand(side)->operand(0));
+  return true;
+}
+
 bool RoundOperandsToTf32(Builder& b, Instruction& dot) {
   if (!PrecisionOf(dot)->info().tf32 || dot.operand(0)->type() != kF32) return false;
   for (int side : {0, 1}) {

@@ -17,10 +17,12 @@ ElementType KernelOperandType(const Instruction& dot, const Target& target);
 // Whether both operands are int8 arrays, as they are or as in `a.astype(int32) @ b.astype(int32)`.
 bool ReadsSignedBytes(const Instruction& dot);
 
-// These two return whether they changed `dot`.
+// These return whether they changed `dot`.
 
 // Drops those conversions.
 bool ReadNarrowIntegers(Instruction& dot);
+// Drops the conversions of both operands from narrow types to f32, which the sums have anyway.
+bool ReadNarrowFloats(Instruction& dot);
 // Only tensor cores have TF32. Anything else multiplies in f32 what has been rounded to it.
 bool RoundOperandsToTf32(Builder& b, Instruction& dot);
 

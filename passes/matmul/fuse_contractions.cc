@@ -101,6 +101,7 @@ class ContractionFuser {
   Instruction* WithKernelTypes() {
     Instruction* copy = b_.computation().AddClone(op_, op_.operands());
     ReadNarrowIntegers(*copy);
+    ReadNarrowFloats(*copy);
     const ElementType type = KernelOperandType(*copy, target_);
     if (!target_.capabilities().has_tf32 || type != ElementType::kF32) {
       RoundOperandsToTf32(b_, *copy);
@@ -150,7 +151,7 @@ class ContractionFuser {
       double seconds = 0;
       for (const int side : {0, 1}) {
         if ((stored_sides >> side & 1) == 0) continue;
-        const Instruction& operand = *typed.operand(side);
+        Instruction& operand = *typed.operand(side);
         each[side] = StoredOperand(operand);
         seconds += RepeatsElements(operand) ? std::numeric_limits<double>::infinity()
                                             : SecondsToStore(operand, computed[side], typed);

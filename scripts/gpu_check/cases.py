@@ -31,11 +31,13 @@ MATMUL_TYPES: dict[str, tuple[Any, Any, Any]] = {
     "e5m2": (E5M2, E5M2, BF16),
 }
 LAYOUTS = ["mk,kn", "mk,nk", "km,kn", "km,nk"]
-# Rows, depth and columns: aligned, and then not.
+Size = tuple[int, int, int]  # Rows, depth and columns.
+# Aligned, and then not.
 MATMUL_SIZES = {
     "full": [(4096, 3072, 2048), (2047, 4099, 1021)],
     "small": [(48, 32, 16), (9, 21, 5)],
 }
+CONTRACTION_SIZES = {"full": (4096, 3072, 4096), "small": (64, 256, 256)}
 
 
 @dataclasses.dataclass
@@ -67,30 +69,35 @@ def scrambled(seed: Any, rows: int, columns: int) -> jax.Array:
     return (x >> 16).astype(jnp.int32) % 3 - 1
 
 
-def summed_product(
-    types: tuple[Any, Any, Any], layout: str, size: tuple[int, int, int], seed: Any
-) -> tuple[jax.Array, jax.Array]:
+def checksums(product: jax.Array, seed: Any) -> tuple[jax.Array, jax.Array]:
     """Weighted sums of each row and column of a product: small, and moved by any one element."""
+    matrix = lax.optimization_barrier(product).astype(jnp.int32).reshape(-1, product.shape[-1])
+    weighted = matrix * (scrambled(seed * 5, *matrix.shape) + 2)
+    return weighted.sum(0, dtype=jnp.int32), weighted.sum(1, dtype=jnp.int32)
+
+
+def summed_product(
+    types: tuple[Any, Any, Any], layout: str, size: Size, seed: Any
+) -> tuple[jax.Array, jax.Array]:
     m, k, n = size
     a, b = scrambled(seed, m, k).astype(types[0]), scrambled(seed * 3, k, n).astype(types[1])
     a, b = lax.optimization_barrier((a if "mk" in layout else a.T, b if "kn" in layout else b.T))
     left, right = ([side.index("k")] for side in layout.split(","))
     c = lax.dot_general(a, b, ((left, right), ((), ())), preferred_element_type=types[2])
-    weighted = lax.optimization_barrier(c).astype(jnp.int32) * (scrambled(seed * 5, m, n) + 2)
-    return weighted.sum(0, dtype=jnp.int32), weighted.sum(1, dtype=jnp.int32)
+    return checksums(c, seed)
 
 
 def matmuls(scale: str) -> Iterator[Case]:
     seed = np.array(0x1234567, np.uint32)
 
     @functools.cache
-    def expected(size: tuple[int, int, int], result: Any) -> list[np.ndarray]:
+    def expected(size: Size, result: Any) -> list[np.ndarray]:
         return list(map(np.asarray, summed_product((F32, F32, result), LAYOUTS[0], size, seed)))
 
-    aligned, ragged = MATMUL_SIZES[scale]
+    aligned, odd = MATMUL_SIZES[scale]
     for name, types in MATMUL_TYPES.items():
         layouts = LAYOUTS if np.dtype(types[0]).itemsize == 1 else LAYOUTS[1:3]
-        for layout, size in [*((each, aligned) for each in layouts), (LAYOUTS[0], ragged)]:
+        for layout, size in [*((each, aligned) for each in layouts), (LAYOUTS[0], odd)]:
             yield Case(
                 f"matmuls/{scale}/{name}_{layout.replace(',', '_')}_{'x'.join(map(str, size))}",
                 functools.partial(summed_product, types, layout, size),
@@ -98,6 +105,66 @@ def matmuls(scale: str) -> Iterator[Case]:
                 expected(size, BF16 if types[2] == BF16 else F32),
                 ["--atol=0", *["--allow-tf32"] * (name == "tf32")],
             )
+
+
+def quantized(bits: int, transposed: bool, rows: int, size: Size, seed: Any) -> jax.Array:
+    _, k, n = size
+    codes = (scrambled(seed * 3, k, n) * 3).astype(S8 if bits == 8 else jnp.int4)
+    scales = (scrambled(seed * 7, k // 32, n) + 2).astype(BF16)
+    x, codes, scales = lax.optimization_barrier(
+        (scrambled(seed, rows, k).astype(BF16), codes.T if transposed else codes, scales)
+    )
+    weights = (codes.T if transposed else codes).astype(BF16).reshape(-1, 32, n) * scales[:, None]
+    return jnp.matmul(x, weights.reshape(k, n), preferred_element_type=F32)
+
+
+def ragged(gradient: bool, size: Size, seed: Any) -> jax.Array:
+    m, k, n = size
+    x, w, order = lax.optimization_barrier(
+        (scrambled(seed, m, k), scrambled(seed * 3, 4 * k, n), jnp.arange(m) * 7 % m)
+    )
+    sizes = jnp.array([m // 7, 0, m // 2 + 1, m // 3])
+    x, w = lax.optimization_barrier((x.astype(BF16), w.astype(BF16)))
+    if not gradient:
+        return lax.ragged_dot(x[order], w.reshape(4, k, n), sizes, preferred_element_type=F32)
+    dimensions = lax.RaggedDotDimensionNumbers((([0], [0]), ([], [])), [0], [])
+    return lax.ragged_dot_general(x[order], w[:m], sizes, dimensions, preferred_element_type=F32)
+
+
+def convolved(dtype: Any, dilation: int, size: Size, seed: Any) -> jax.Array:
+    features = size[2] // 16
+    x = scrambled(seed, size[0], features).reshape(2, 8, -1, features)
+    w = scrambled(seed * 3, 9 * features, features).reshape(3, 3, features, features)
+    x, w = lax.optimization_barrier((x.astype(dtype), w.astype(dtype)))
+    return lax.conv_general_dilated(
+        x,
+        w,
+        (1, 1),
+        [(1, 1)] * 2,
+        (dilation,) * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        preferred_element_type=F32,
+    )
+
+
+def contractions(scale: str) -> Iterator[Case]:
+    """Exact products in our own kernels."""
+    seed, size = np.array(0x1234567, np.uint32), CONTRACTION_SIZES[scale]
+    products: dict[str, Callable[..., jax.Array]] = {
+        "experts": functools.partial(ragged, False),
+        "experts_gradient": functools.partial(ragged, True),
+        "convolution": functools.partial(convolved, BF16, 1),
+        "convolution_f32_transposed": functools.partial(convolved, F32, 2),
+    }
+    for bits, transposed, rows in [(8, False, 1), (8, True, 16), (4, False, 5), (4, True, 64)]:
+        name = f"int{bits}{'_transposed' * transposed}_{rows}_rows"
+        products[name] = functools.partial(quantized, bits, transposed, rows)
+    for name, product in products.items():
+        function = functools.partial(
+            lambda product, seed: checksums(product(size, seed), seed), product
+        )
+        expected = list(map(np.asarray, jax.jit(function)(seed)))
+        yield Case(f"contractions/{scale}/{name}", function, [seed], expected, ["--atol=0"])
 
 
 def attention(q: jax.Array, k: jax.Array, v: jax.Array) -> Any:

@@ -53,6 +53,16 @@ def workloads(unit: int, gpus: int) -> dict[str, Workload]:
     def quantize(x: jax.Array, scale: jax.Array) -> Any:
         return jnp.clip(x / scale, -448, 448).astype(jnp.float8_e4m3fn)
 
+    def decode(x: jax.Array, codes: jax.Array, scales: jax.Array) -> Any:
+        return x @ (codes.astype(x.dtype) * scales)
+
+    def experts(x: jax.Array, w: jax.Array) -> Any:
+        return jax.lax.ragged_dot(x, w, jnp.full(len(w), len(x) // len(w)))
+
+    def convolution(x: jax.Array, w: jax.Array) -> Any:
+        layouts = ("NHWC", "OHWI", "NHWC")
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=layouts)
+
     tokens, width, hidden = 8 * unit, 4 * unit, 2 * unit * gpus
     x = array(tokens, width, on=by_row)
     up, down = array(width, hidden, on=by_column), array(hidden, width, on=by_row)
@@ -76,6 +86,16 @@ def workloads(unit: int, gpus: int) -> dict[str, Workload]:
             [array(width - 1, width + 1), array(width + 1, width - 3)],
         ),
         "matmul_long_k": (jnp.matmul, [array(123, long_k), array(long_k, 117)]),
+        "decode_bf16": (jnp.matmul, [array(4, width), array(width, 14 * unit)]),
+        "decode_int8": (
+            decode,
+            [array(4, width), array(width, 14 * unit, dtype=jnp.int8), array(14 * unit)],
+        ),
+        "experts": (experts, [array(tokens, width), array(8, width, width)]),
+        "convolution": (
+            convolution,
+            [array(unit // 8, 14, 14, unit // 2), array(unit // 2, 3, 3, unit // 2)],
+        ),
         "softmax": (jax.nn.softmax, [rows]),
         "softmax_bf16": (jax.nn.softmax, [array(tokens, tokens)]),
         "quantize_fp8": (quantize, [array(tokens, tokens), array()]),

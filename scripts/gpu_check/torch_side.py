@@ -35,6 +35,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "matmul_fp8": matmul_fp8,
     "matmul_unaligned": torch.matmul,
     "matmul_long_k": torch.matmul,
+    "decode_bf16": torch.matmul,
+    "decode_int8": lambda x, codes, scales: x @ (codes.to(x.dtype) * scales),
+    "experts": lambda x, w: torch.bmm(x.unflatten(0, (len(w), -1)), w),
+    "convolution": lambda x, w: functional.conv2d(
+        x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), padding=1
+    ),
     "softmax": lambda x: x.softmax(-1),
     "softmax_bf16": lambda x: x.softmax(-1),
     "quantize_fp8": lambda x, scale: (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn),

@@ -40,7 +40,16 @@ def packed(tmp_path_factory):
 
 
 def gpu_check(packed, results, groups, *options, emulator=()):
-    everything = ["nccl", "matmuls", "jax", "sanitizer", "backend", "corpus", "benchmarks"]
+    everything = [
+        "nccl",
+        "matmuls",
+        "contractions",
+        "jax",
+        "sanitizer",
+        "backend",
+        "corpus",
+        "benchmarks",
+    ]
     without = [f"--without={group}" for group in everything if group not in groups]
     run = [sys.executable, packed / "run", "--small", f"--results={results}", *without, *options]
     done = emulated("--gpus=1", *emulator, *run)
@@ -48,7 +57,9 @@ def gpu_check(packed, results, groups, *options, emulator=()):
 
 
 def test_gpu_check_passes_and_gives_each_prediction_beside_its_measurement(packed, tmp_path):
-    status, record, text = gpu_check(packed, tmp_path, ["nccl", "matmuls", "jax", "benchmarks"])
+    status, record, text = gpu_check(
+        packed, tmp_path, ["nccl", "matmuls", "contractions", "jax", "benchmarks"]
+    )
     assert status == 0, (tmp_path / "failures.log").read_text()
     assert {"predicted", "meshloom", "JAX"} <= record["seconds"]["matmul_fp8"].keys()
     assert "PASSED, without sanitizer" in text

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "driver/program.h"
 #include "ir/ops/op_table.h"
 #include "ir/text/printer.h"
 #include "tests/random/trial.h"
@@ -51,6 +52,27 @@ TEST(RandomPrograms, UseEveryOp) {
   // Passes make the first five. The last needs replicas.
   EXPECT_THAT(unused, testing::UnorderedElementsAre("cumulative", "device-value", "fusion",
                                                     "uninitialized", "windows", "replica-id"));
+}
+
+TEST(RandomPrograms, ReachEveryFormOfContractionKernel) {
+  std::set<std::string> forms;
+  for (uint64_t seed = 1; seed <= 300; ++seed) {
+    const Trial trial = *Generate(seed);
+    const Program program =
+        *Compile({{"random.hlo", Print(*trial.module)}, *LoadTarget("h100"), trial.options});
+    for (const Kernel& kernel : program.host.kernels) {
+      const auto* body = std::get_if<ContractionKernel>(&kernel.body);
+      if (body == nullptr) continue;
+      forms.insert(body->streams_rhs ? "streamed" : "tiled");
+      forms.emplace(Name(body->operand_type));
+      if (body->slices > 1) forms.insert("sliced");
+      if (body->groups)
+        forms.insert(body->Cuts(RowGroups::Cut::kRows) ? "row groups" : "depth groups");
+    }
+  }
+  EXPECT_THAT(forms,
+              testing::IsSupersetOf({"streamed", "tiled", "sliced", "row groups", "depth groups",
+                                     "bf16", "f16", "f32", "f64", "s8", "s32"}));
 }
 
 TEST(RandomPrograms, DependOnlyOnTheSeed) {

@@ -123,7 +123,8 @@ void QuantizedDot(Scope& s) {
   const ElementType type =
       s.draw.OneOf({ElementType::kBF16, ElementType::kBF16, ElementType::kF16, ElementType::kF32});
   const int64_t rows = s.draw.OneOf({1, 1, 3, 8, 13, 16, 17, 40, 130});
-  const int64_t groups = s.draw.Integer(1, 9), run = s.draw.OneOf({1, 5, 8, 16, 32, 64, 128});
+  const int64_t groups = s.draw.Integer(1, s.draw.Chance(0.2) ? 48 : 9),
+                run = s.draw.OneOf({1, 5, 8, 16, 32, 64, 128});
   const Dims experts = s.draw.Chance(0.25) ? Dims{s.draw.Integer(1, 4)} : Dims{};
   Instruction* w = QuantizedWeights(s, experts, groups, run, AlignedOrNot(s.draw, 6), type);
   Instruction* x = Tokens(s, rows, groups * run, type);
@@ -147,7 +148,7 @@ void ExpertDot(Scope& s) {
   const ElementType type =
       s.draw.OneOf({ElementType::kBF16, ElementType::kBF16, ElementType::kF16, ElementType::kF32,
                     ElementType::kF64, ElementType::kS8, ElementType::kU8, ElementType::kF8E4M3FN});
-  const int64_t rows = s.draw.OneOf({7, 64, 150, 700}), groups = s.draw.Integer(1, 5);
+  const int64_t rows = s.draw.OneOf({7, 64, 150, 700, 3000}), groups = s.draw.Integer(1, 5);
   const int64_t depth = AlignedOrNot(s.draw, 5), columns = AlignedOrNot(s.draw, 5);
   Instruction* lhs = Tokens(s, rows, depth, type);
   const int64_t contracted = s.draw.Integer(0, 2);
