@@ -134,7 +134,7 @@ def ragged(gradient: bool, size: Size, seed: Any) -> jax.Array:
 def convolved(dtype: Any, dilation: int, size: Size, seed: Any) -> jax.Array:
     features = size[2] // 16
     x = scrambled(seed, size[0], features).reshape(2, 8, -1, features)
-    w = scrambled(seed * 3, 9 * features, features).reshape(3, 3, features, features)
+    w = scrambled(seed * 3, 16 * features, features).reshape(4, 4, features, features)
     x, w = lax.optimization_barrier((x.astype(dtype), w.astype(dtype)))
     return lax.conv_general_dilated(
         x,
