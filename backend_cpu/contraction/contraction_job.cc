@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <ranges>
 #include <utility>
 
@@ -18,7 +19,7 @@ constexpr int64_t kShortSide = 192;
 constexpr int64_t kLongSide = 384;
 // A few rows read the right operand in long lines, whichever way those run.
 constexpr int64_t kStreamedLine = 4096;
-constexpr int64_t kStreamedLines = 256;
+constexpr int64_t kStreamedLines = 512;
 // A small result is cut into slices of its terms, by its shape alone, until it has so many units.
 constexpr int64_t kContractionUnits = 16;
 constexpr int64_t kShortestSlice = 256;
@@ -46,7 +47,14 @@ struct Band {
   int64_t end_term = 0;
 };
 
-// A unit is one slice of a block of results. If there are several slices, a second stage adds them.
+// Where a group starts: among the rows or terms, and among the bands.
+struct GroupStart {
+  int64_t position = 0;
+  int64_t band = 0;
+};
+
+// The first stage finds where the groups start. In the second, a unit is one slice of a block of
+// results. If there are several slices, a third adds them.
 class ContractionJob : public Job {
  public:
   ContractionJob(const ContractionKernel& kernel, absl::Span<const KernelParameter> parameters)
@@ -92,15 +100,19 @@ class ContractionJob : public Job {
     const double terms = kernel_.Cuts(RowGroups::Cut::kDepth) ? 1.0 * k_ / groups_ : k_;
     // However few rows there are, the right operand has to be read.
     const double cycles = results * std::max(1.0, 8.0 / m_) * terms / kProductsPerCycle + results;
-    stages_ = {Stage::Of(blocks * slices_, cycles / blocks / slices_)};
+    stages_ = {{.units = kernel_.groups ? 1 : 0},
+               Stage::Of(blocks * slices_, cycles / blocks / slices_)};
+    Reserve(shared_bytes_, kernel_.groups ? (groups_ + 2) * sizeof(GroupStart) : 0);
     if (slices_ == 1) return absl::OkStatus();
     stages_.push_back(Stage::Of(blocks, results * slices_ / blocks));
-    shared_bytes_ = slices_ * kernel_.result_batches() * m_ * n_ * lane_bytes_;
+    partials_offset_ =
+        Reserve(shared_bytes_, slices_ * kernel_.result_batches() * m_ * n_ * lane_bytes_);
     return absl::OkStatus();
   }
 
   void Run(const Chunk& chunk) const override {
-    if (chunk.stage == 0 && !chunk.resumed) multiplier_->Prepare(chunk.operands, chunk.scratch);
+    if (chunk.stage == 0) return FindGroups(chunk);
+    if (chunk.stage == 1 && !chunk.resumed) multiplier_->Prepare(chunk.operands, chunk.scratch);
     const int64_t width = CeilDiv(n_, extents_.columns);
     for (int64_t unit = chunk.begin; unit < chunk.end; ++unit) {
       const Band band = BandAt(chunk, unit / width % bands_);
@@ -111,7 +123,7 @@ class ContractionJob : public Job {
                                  column,
                                  band.end - band.begin,
                                  std::min(extents_.columns, n_ - column)};
-      if (chunk.stage == 0) {
+      if (chunk.stage == 1) {
         const int64_t slice = unit / width / bands_;
         Multiply(chunk, SliceOf(band, slice), block,
                  slices_ > 1 ? Partial(chunk, slice, block) : block.tile);
@@ -133,19 +145,23 @@ class ContractionJob : public Job {
     const bool few_rows = CeilDiv(m_, cuts_rows_ ? groups_ : 1) <= Gemm::kFewRows;
     const bool streams = few_rows && (form || plain_rhs);
     const bool across = kernel_.rhs.MainStream().axis == Axis::kRows;
-    const int64_t rows = few_rows                  ? Gemm::kFewRows
+    // Where groups have few rows on average, one may still have many.
+    const bool may_be_skewed = few_rows && m_ > Gemm::kFewRows;
+    const int64_t line = kStreamedLine / (may_be_skewed ? 4 : 1),
+                  lines = kStreamedLines / (may_be_skewed ? 2 : 1);
+    const int64_t rows = few_rows                  ? kShortSide / 2
                          : plain_rhs || !plain_lhs ? kShortSide
                                                    : kLongSide;
-    const int64_t columns = streams     ? (across ? kStreamedLine : kStreamedLines)
+    const int64_t columns = streams     ? (across ? line : lines)
                             : few_rows  ? (across ? 2 * kLongSide : kShortSide / 4)
                             : plain_lhs ? kShortSide
                                         : kLongSide;
-    extents_.rows = PieceOfAxis(kernel_.lhs.SizesOf(Axis::kRows), rows, few_rows ? 1 : kStripRows);
+    extents_.rows = PieceOfAxis(kernel_.lhs.SizesOf(Axis::kRows), rows, kStripRows);
     extents_.columns = PieceOfAxis(kernel_.rhs.SizesOf(Axis::kRows), columns, kCacheLine);
 
     const int64_t computed =
         std::max(plain_lhs ? 0 : extents_.rows, plain_rhs ? 0 : extents_.columns);
-    const int64_t depth = streams && form ? (across ? 4 * kStreamedLines : kStreamedLine)
+    const int64_t depth = streams && form ? (across ? lines : line)
                           : computed > 0  ? kComputedElements / computed
                                           : k_;
     const MatrixProgram& shaping = plain_rhs ? kernel_.lhs : kernel_.rhs;
@@ -157,6 +173,9 @@ class ContractionJob : public Job {
 
     bands_ = cuts_rows_ ? CeilDiv(m_, extents_.rows) + groups_
                         : kernel_.result_batches() * CeilDiv(m_, extents_.rows);
+    // Most bands may then be empty, and the others would all fall to the first thread.
+    if (may_be_skewed) band_stride_ = bands_ * 2 / 5 + 1;
+    while (std::gcd(band_stride_, bands_) > 1) ++band_stride_;
     slice_unit_ = computed > 0 ? extents_.depth : kCacheLine;
     const int64_t terms = kernel_.Cuts(RowGroups::Cut::kDepth) ? k_ / groups_ : k_;
     const int64_t wanted = kContractionUnits / (bands_ * CeilDiv(n_, extents_.columns));
@@ -173,34 +192,42 @@ class ContractionJob : public Job {
                                     operand.MainStream().axis, rows, extents_.depth);
   }
 
-  // Each group is cut evenly into bands of its own. The rows past the last are one more, with no
+  // What the last group leaves is one more.
+  void FindGroups(const Chunk& chunk) const {
+    const int32_t* sizes = As<int32_t>(chunk.operands.addresses[kernel_.groups->sizes]);
+    const int64_t length = cuts_rows_ ? m_ : k_;
+    GroupStart* starts = As<GroupStart>(chunk.shared);
+    starts[0] = {};
+    for (int64_t group = 0; group <= groups_; ++group) {
+      const GroupStart& start = starts[group];
+      const int64_t size =
+          std::clamp<int64_t>(group < groups_ ? sizes[group] : length, 0, length - start.position);
+      starts[group + 1] = {start.position + size, start.band + CeilDiv(size, extents_.rows)};
+    }
+  }
+
+  // Each group of rows is cut evenly into bands of its own, and the rows past the last have no
   // terms. Bands that the groups leave over are empty.
   Band BandAt(const Chunk& chunk, int64_t index) const {
-    const auto end_of = [&](int64_t group, int64_t begin, int64_t limit) {
-      const int32_t size = As<int32_t>(chunk.operands.addresses[kernel_.groups->sizes])[group];
-      return std::min(begin + std::max(size, 0), limit);
-    };
+    const GroupStart* starts = As<GroupStart>(chunk.shared);
     if (!cuts_rows_) {
-      const int64_t in_batch = CeilDiv(m_, extents_.rows), begin = index % in_batch * extents_.rows;
-      Band band = {index / in_batch, begin, std::min(begin + extents_.rows, m_), 0,
-                   kernel_.groups ? 0 : k_};
-      for (int64_t group = 0; kernel_.groups && group <= band.batch; ++group) {
-        band.first_term = band.end_term;
-        band.end_term = end_of(group, band.first_term, k_);
-      }
-      return band;
+      const int64_t in_batch = CeilDiv(m_, extents_.rows), batch = index / in_batch;
+      const int64_t begin = index % in_batch * extents_.rows;
+      return {batch, begin, std::min(begin + extents_.rows, m_),
+              kernel_.groups ? starts[batch].position : 0,
+              kernel_.groups ? starts[batch + 1].position : k_};
     }
-    for (int64_t group = 0, begin = 0; group <= groups_; ++group) {
-      const int64_t rows = (group < groups_ ? end_of(group, begin, m_) : m_) - begin;
-      const int64_t bands = CeilDiv(rows, extents_.rows);
-      if (index < bands) {
-        return {group, begin + rows * index / bands, begin + rows * (index + 1) / bands, 0,
-                group < groups_ ? k_ : 0};
-      }
-      index -= bands;
-      begin += rows;
-    }
-    return {};
+    index = index * band_stride_ % bands_;
+    if (index >= starts[groups_ + 1].band) return {};
+    const int64_t group =
+        std::ranges::upper_bound(starts, starts + groups_ + 1, index, {}, &GroupStart::band) -
+        starts - 1;
+    const GroupStart &start = starts[group], &next = starts[group + 1];
+    const auto first_row = [&](int64_t band) {
+      return start.position +
+             (next.position - start.position) * (band - start.band) / (next.band - start.band);
+    };
+    return {group, first_row(index), first_row(index + 1), 0, group < groups_ ? k_ : 0};
   }
 
   Band SliceOf(Band band, int64_t slice) const {
@@ -214,7 +241,7 @@ class ContractionJob : public Job {
   }
 
   Tile Partial(const Chunk& chunk, int64_t slice, const MatrixBlock& block) const {
-    const Tile all = {chunk.shared, n_ * lane_bytes_, lane_bytes_};
+    const Tile all = {chunk.shared + partials_offset_, n_ * lane_bytes_, lane_bytes_};
     return all.At(slice * kernel_.result_batches() * m_ + block.row, block.col);
   }
 
@@ -254,7 +281,8 @@ class ContractionJob : public Job {
   const int64_t lane_bytes_;
 
   Extents extents_;
-  int64_t bands_ = 1;  // Of all batches.
+  int64_t bands_ = 1;        // Of all batches.
+  int64_t band_stride_ = 1;  // From one unit's band to the next's.
   int64_t slices_ = 1;
   int64_t slice_unit_ = 1;
   OperandReader lhs_;
@@ -262,6 +290,7 @@ class ContractionJob : public Job {
   BlockProgram epilogue_;
   Tile sums_;
 
+  int64_t partials_offset_ = 0;  // In shared memory, after the groups.
   // In scratch memory, after the multiplier's.
   int64_t lhs_offset_ = 0;
   int64_t sums_offset_ = 0;

@@ -70,8 +70,9 @@ absl::StatusOr<BlockProgram> BlockProgram::Compile(TileProgram program,
   Dims extents = program.dims;
   LimitExtents(absl::MakeSpan(extents).first(compiled.row_rank_), largest.rows);
   LimitExtents(absl::MakeSpan(extents).subspan(compiled.row_rank_), largest.cols);
-  MESHLOOM_ASSIGN(compiled.code_, CompileTiles(program, parameters, ChooseTiling(program, extents),
-                                               Residence::kDistant, block.parameter));
+  MESHLOOM_ASSIGN(compiled.code_,
+                  CompileTiles(program, parameters, ChooseTiling(program, extents, block.parameter),
+                               Residence::kDistant, block.parameter));
   return compiled;
 }
 

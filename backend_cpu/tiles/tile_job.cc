@@ -119,9 +119,10 @@ absl::StatusOr<std::unique_ptr<Job>> MakeJob(const TileKernel& kernel,
     const Residence residence = bytes > kStreamingBytes ? Residence::kMemory
                                 : bytes > kCachedBytes  ? Residence::kDistant
                                                         : Residence::kCache;
-    MESHLOOM_ASSIGN(TileCode code,
-                    CompileTiles(program, parameters, ChooseTiling(program, program.dims),
-                                 residence, parameters.size()));
+    MESHLOOM_ASSIGN(
+        TileCode code,
+        CompileTiles(program, parameters, ChooseTiling(program, program.dims, parameters.size()),
+                     residence, parameters.size()));
     job->Add(std::move(code));
   }
   return job;

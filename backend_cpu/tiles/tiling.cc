@@ -74,9 +74,10 @@ double Weight(const Value& value) {
 
 class Chooser {
  public:
-  Chooser(const TileProgram& program, DimSpan extents)
+  Chooser(const TileProgram& program, DimSpan extents, int first_cached)
       : program_(program),
         extents_(extents),
+        first_cached_(first_cached),
         varying_(ComputedDims(program)),
         ordered_(program.HasOrderedReduction()) {
     for (const Value& value : program.values) {
@@ -169,23 +170,24 @@ class Chooser {
   }
 
   double AccessCycles(const IndexMap& map, const Tiling& tiling) const {
-    constexpr double kCyclesForNewRun = 40;
+    const double new_run = map.parameter < first_cached_ ? 40 : 4;
     const int64_t pitch = map.affine.strides[tiling.row_dim];
     const int64_t step = map.affine.strides[tiling.lane_dim];
     const int64_t rows = pitch != 0 || Varies(map.dynamic, tiling.row_dim) ? tiling.rows : 1;
     const double elements = rows * tiling.cols;
     if (Varies(map.dynamic, tiling.lane_dim)) return 4 * elements;
     if (step == 0) return rows * (pitch == 1 ? 0.25 : 2);
-    if (step == 1) return elements / 4 + kCyclesForNewRun * (pitch == tiling.cols ? 1 : rows);
+    if (step == 1) return elements / 4 + new_run * (pitch == tiling.cols ? 1 : rows);
     if (!Transposes(map, tiling.row_dim, tiling.lane_dim)) {
       return elements * std::min<double>(1.5 + std::abs(step) / 4.0, 10);
     }
     const bool blocks = std::min(tiling.rows, tiling.cols) >= kVectorLanes;
-    return elements * (blocks ? 0.6 : 1.5) + kCyclesForNewRun * (step == rows ? 1 : tiling.cols);
+    return elements * (blocks ? 0.6 : 1.5) + new_run * (step == rows ? 1 : tiling.cols);
   }
 
   const TileProgram& program_;
   DimSpan extents_;
+  int first_cached_;
   std::vector<uint64_t> varying_;
   bool ordered_;
   std::vector<const IndexMap*> maps_;  // Loads, then stores.
@@ -233,8 +235,8 @@ bool Tiling::HoldsReductions(const TileProgram& program) const {
   return true;
 }
 
-Tiling ChooseTiling(const TileProgram& program, DimSpan extents) {
-  return Chooser(program, extents).Choose();
+Tiling ChooseTiling(const TileProgram& program, DimSpan extents, int first_cached) {
+  return Chooser(program, extents, first_cached).Choose();
 }
 
 std::vector<uint64_t> ComputedDims(const TileProgram& program) {

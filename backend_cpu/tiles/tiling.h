@@ -22,8 +22,9 @@ struct Tiling {
   bool HoldsReductions(const TileProgram& program) const;
 };
 
-// For a merged program that is run on boxes no larger than `extents`.
-Tiling ChooseTiling(const TileProgram& program, DimSpan extents);
+// For a merged program that is run on boxes no larger than `extents`. The parameters from
+// `first_cached` on are in cache.
+Tiling ChooseTiling(const TileProgram& program, DimSpan extents, int first_cached);
 
 // Which dimensions each value varies along. A reduction's result counts as varying along all that
 // are not reduced, since that is how it is computed.

@@ -45,22 +45,53 @@ struct Contraction {
   Sizes sizes;
   Sum* partials;
 
-  INLINE u32 group_end(u32 begin, u32 group, u32 limit) const {
-    return begin + min(u32(max(sizes.groups[group], 0)), limit - begin);
+  // The sum over this lane and those before it, up to `limit`.
+  static INLINE u32 running_sum(u32 x, u32 limit) {
+#pragma unroll
+    for (u32 step = 1; step < 32; step *= 2) {
+      const u32 earlier = shuffle(x, threadIdx.x - step);
+      if (threadIdx.x % 32 >= step) x = min(x + earlier, limit);
+    }
+    return x;
   }
 
-  // Finds the group with the row tile `tile`. The rows past the last are one more, with no terms.
-  INLINE bool find_group(u32 tile, Span& rows) const {
+  struct Range {
+    u32 begin, end;
+  };
+
+  // Gives each lane one of the 32 groups from `first` on, which starts at `begin`. What the last
+  // group leaves of the axis is one more.
+  INLINE Range groups_from(u32 first, u32 begin, u32 length) const {
+    const u32 group = first + threadIdx.x % 32;
+    const u32 size = group < sizes.batches ? min(u32(max(sizes.groups[group], 0)), length) : length;
+    const u32 end = min(begin + running_sum(size, length), length),
+              before = shuffle(end, threadIdx.x - 1);
+    return {group == first ? begin : before, end};
+  }
+
+  INLINE Range terms_of(u32 group) const {
+    Range own = {};
 #pragma unroll 1
-    for (u32 group = 0, top = 0; group <= sizes.batches; ++group) {
-      const bool real = group < sizes.batches;
-      const u32 end = real ? group_end(top, group, sizes.m) : sizes.m;
-      const u32 tiles = (end - top + kRows - 1) / kRows;
-      if (tile < tiles) {
-        rows = {real ? group : 0, top + tile * kRows, end, 0, real ? sizes.k : 0};
+    for (u32 first = 0; first <= group; first += 32)
+      own = groups_from(first, shuffle(own.end, 31), sizes.k);
+    return shuffle(own, group);
+  }
+
+  // Finds the group with the row tile `tile`. The rows past the last have no terms.
+  INLINE bool find_group(u32 tile, Span& rows) const {
+    Range own = {};
+#pragma unroll 1
+    for (u32 first = 0; first <= sizes.batches; first += 32) {
+      own = groups_from(first, shuffle(own.end, 31), sizes.m);
+      const u32 tiles = (own.end - own.begin + kRows - 1) / kRows, so_far = running_sum(tiles, ~0u);
+      const u32 lane = __popc(__ballot_sync(0xffffffff, so_far <= tile));
+      if (lane < 32) {
+        const bool real = first + lane < sizes.batches;
+        rows = {real ? first + lane : 0, shuffle(own.begin + (tile + tiles - so_far) * kRows, lane),
+                shuffle(own.end, lane), 0, real ? sizes.k : 0};
         return true;
       }
-      tile -= tiles, top = end;
+      tile -= shuffle(so_far, 31);
     }
     return false;
   }
@@ -80,10 +111,8 @@ struct Contraction {
     Span rows = {work.result_batch, row_tile * kRows, sizes.m, 0, sizes.k};
     if (kCut == Cut::kRows && !find_group(row_tile, rows)) return false;
     if constexpr (kCut == Cut::kDepth) {
-#pragma unroll 1
-      for (u32 group = 0; group < rows.batch; ++group)
-        rows.first = group_end(rows.first, group, sizes.k);
-      rows.last = group_end(rows.first, rows.batch, sizes.k);
+      const Range terms = terms_of(rows.batch);
+      rows.first = terms.begin, rows.last = terms.end;
     }
     if constexpr (kSlices > 1) {
       const u32 length = (rows.last - rows.first + kSlices * kStep - 1) / (kSlices * kStep) * kStep;

@@ -133,7 +133,8 @@ class NvrtcCompiler : public KernelCompiler {
 
   absl::StatusOr<std::vector<CodeObject>> Compile(const HostProgram& program) override {
     const ProgramCode code(program);
-    const int batch_count = CeilDiv(code.functions.size(), kFunctionsPerBatch);
+    // With no code object, a program would seem not to have been compiled.
+    const int batch_count = std::max<int>(CeilDiv(code.functions.size(), kFunctionsPerBatch), 1);
     const std::vector<int> batch_of_function = ShareOut(code.functions, batch_count);
     std::vector<CodeObject> objects(batch_count);
     for (size_t kernel = 0; kernel < program.kernels.size(); ++kernel) {

@@ -103,7 +103,7 @@ class ContractionPrinter {
     const Blocks blocks = {type_, kWarps * kWarpThreads, rows, warp_columns * 8 * patch_columns,
                            std::max(rhs.run(), 4 * patch_depth)};
     const int64_t held =
-        std::min(kHeldElements / rows, RoundUp(CeilDiv(body_.k(), body_.slices), 128));
+        std::min(kHeldElements / rows, RoundUp(CeilDiv(body_.k(), body_.slices), kLongestRun));
     code_.shared_bytes = std::max(rows * (held + 16) * ByteWidth(type_),
                                   kWarps / warp_columns * blocks.ResultBytes(/*down=*/false));
     PrintCall(blocks,

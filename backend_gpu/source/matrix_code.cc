@@ -15,7 +15,6 @@ namespace {
 
 using absl::StrCat;
 
-constexpr int64_t kLongestRun = 128;
 constexpr int64_t kShortestRun = 16;  // The terms of one mma.
 
 // The extents of the boxes that aligned runs of `count` points along `axis` fill, if they do.

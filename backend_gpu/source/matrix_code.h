@@ -7,6 +7,8 @@
 
 namespace meshloom::gpu {
 
+inline constexpr int64_t kLongestRun = 128;  // Of terms. Shorter runs divide it.
+
 // The packets that the kernel around a program can take.
 struct PacketLimits {
   int64_t along_rows = 1;

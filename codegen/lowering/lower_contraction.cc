@@ -51,7 +51,7 @@ class ContractionLowering {
       if (const auto* view = std::get_if<View>(&operand)) busy.push_back(*view);
     }
 
-    const int left = !body.groups && TradesOperands(FreeSize(0), FreeSize(1));
+    const int left = TradesOperands(product_);
     MESHLOOM_ASSIGN(body.lhs, Operand(left));
     MESHLOOM_ASSIGN(body.rhs, Operand(1 - left));
     const MatrixWalk walk = WalkOfResult(left);

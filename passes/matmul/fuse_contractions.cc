@@ -73,12 +73,13 @@ class ContractionFuser {
                    [&](const Use& use) { return inside(use, 0) || inside(use, 1); });
   }
 
-  // A small such dot is left to be a reduction, which can fuse with its neighbours.
+  // A dot of small matrices is left to be a reduction, which can fuse with its neighbours.
   bool LibraryLacksIntegers() const {
     constexpr double kSmallFlops = 1 << 16;
     const bool takes_bytes =
         op_.type() != ElementType::kPred && ByteWidth(op_.type()) <= 4 && ReadsSignedBytes(op_);
-    return !IsFloat(op_.type()) && !takes_bytes && Flops(op_) > kSmallFlops;
+    return !IsFloat(op_.type()) && !takes_bytes &&
+           Flops(op_) > kSmallFlops * SizeAlong(*op_.operand(0), DimsOfOperand(op_, 0).batch);
   }
 
   bool MayGain() const {
@@ -159,7 +160,7 @@ class ContractionFuser {
       ContractionShape priced = shape;
       priced.lhs = each[0].demand;
       priced.rhs = each[1].demand;
-      if (typed.is(Opcode::kDot) && TradesOperands(shape.m, shape.n)) {
+      if (TradesOperands(typed)) {
         std::swap(priced.m, priced.n);
         std::swap(priced.lhs, priced.rhs);
       }

@@ -10,7 +10,7 @@
 namespace meshloom {
 namespace {
 
-constexpr int64_t kShortestFastLine = 8;
+constexpr int64_t kShortestFastLine = 32;
 
 bool IsPadded(const WindowDim& dim) { return dim.pad_low > 0 || dim.pad_high > 0; }
 

@@ -13,11 +13,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax._src.config import embedded_constants_max_bytes, trace_context
+from jax._src.interpreters.mlir import LoweringParameters
+from jax._src.lax.lax import _ragged_dot_general_lower, ragged_dot_general_p
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from ._array import Array, as_numpy
 from ._core import ArrayInfo
 from ._program import Program
+
+# For the CPU, and in some releases for GPUs, JAX would make a ragged dot a dense dot for every group.
+_KEEP_RAGGED_DOTS = LoweringParameters(
+    override_lowering_rules=(
+        (ragged_dot_general_p, functools.partial(_ragged_dot_general_lower, platform="tpu")),
+    )
+)
 
 
 class ArrayType(NamedTuple):
@@ -257,7 +266,9 @@ class Tracer:
         embedding = embedded_constants_max_bytes(2**40) if standalone else contextlib.nullcontext()
         with embedding, _on_the_host():
             traced = self._jitted(declared).trace(*args, **kwargs)
-            lowered = traced.lower(lowering_platforms=(platform,))
+            lowered = traced.lower(
+                lowering_platforms=(platform,), _private_parameters=_KEEP_RAGGED_DOTS
+            )
             text = lowered.as_text("hlo", debug_info=True)
 
         types = []

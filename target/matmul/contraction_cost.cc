@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "ir/analysis/contractions.h"
+
 namespace meshloom {
 namespace {
 
@@ -27,6 +29,8 @@ constexpr double kSlowerForLessTraffic = 1.2;
 
 // The CPU computes each operand once for a block of about this many results a side.
 constexpr int64_t kCpuBlockSide = 384;
+// To start the programs of a block, however small it is.
+constexpr double kCpuBlockInstructions = 50e3;
 
 double Efficiency(int64_t rows, int64_t columns) {
   const double intensity = 1.0 * rows * columns / (rows + columns);
@@ -117,8 +121,11 @@ ContractionTiles BestStream(const Target& target, const ContractionShape& shape,
 
 ContractionTiles BestGpuTiles(const Target& target, const ContractionShape& shape) {
   const int64_t group_rows = CeilDiv(shape.m, shape.row_groups);
-  if (group_rows <= kFewRows && shape.depth_groups == 1 && ByteWidth(shape.operand_type) == 2) {
-    return BestStream(target, shape, group_rows <= kFewRows / 2 ? kFewRows / 2 : kFewRows);
+  if (group_rows <= kMostStreamedRows && shape.depth_groups == 1 &&
+      ByteWidth(shape.operand_type) == 2) {
+    return BestStream(
+        target, shape,
+        group_rows <= kMostStreamedRows / 2 ? kMostStreamedRows / 2 : kMostStreamedRows);
   }
   // Wider sums would not fit the registers.
   const int64_t largest = ByteWidth(shape.operand_type) > 4 ? kLargestSide / 2 : kLargestSide;
@@ -136,14 +143,24 @@ double CpuSeconds(const Target& target, const ContractionShape& shape) {
   const double operands = 1.0 * shape.batch * shape.k *
                           (shape.m * CeilDiv(shape.n, kCpuBlockSide) * shape.lhs.instructions +
                            shape.n * RowTiles(shape, kCpuBlockSide) * shape.rhs.instructions);
+  const double blocks = 1.0 * shape.batch * shape.depth_groups * RowTiles(shape, kCpuBlockSide) *
+                        CeilDiv(shape.n, kCpuBlockSide);
   const double arithmetic =
-      products +
-      InstructionSeconds(target, operands + Results(shape) * shape.epilogue.instructions);
+      products + InstructionSeconds(target, operands + blocks * kCpuBlockInstructions +
+                                                Results(shape) * shape.epilogue.instructions);
   return std::max(KernelSeconds(target, shape.lhs.bytes + shape.rhs.bytes + shape.epilogue.bytes),
                   target.kernel_launch_seconds + arithmetic);
 }
 
 }  // namespace
+
+bool TradesOperands(const Instruction& product) {
+  const auto rows = [&](int side) {
+    return SizeAlong(*product.operand(side), DimsOfOperand(product, side).free);
+  };
+  return product.is(Opcode::kDot) && rows(1) <= kMostStreamedRows && rows(0) > rows(1) &&
+         !RepeatsElements(*product.operand(0));
+}
 
 ContractionTiles BestTiles(const Target& target, const ContractionShape& shape) {
   return target.is_cuda() ? BestGpuTiles(target, shape)

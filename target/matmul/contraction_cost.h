@@ -4,12 +4,13 @@
 
 #include <cstdint>
 
+#include "ir/graph.h"
 #include "target/cost_model.h"
 
 namespace meshloom {
 
 // Up to this many rows, a product goes at the speed at which its other operand is read.
-inline constexpr int64_t kFewRows = 16;
+inline constexpr int64_t kMostStreamedRows = 16;
 
 // Of one of the kernel's three programs.
 struct ProgramDemand {
@@ -34,8 +35,9 @@ struct ContractionShape {
   ProgramDemand epilogue;
 };
 
-// Whether the few rows would be on the right. The kernel wants them on the left.
-constexpr bool TradesOperands(int64_t m, int64_t n) { return n <= kFewRows && m > n; }
+// Whether `product` has its few rows on the right, where the kernel wants what it streams. Windows
+// are not worth streaming, since they overlap.
+bool TradesOperands(const Instruction& product);
 
 // A CPU chooses its blocks for itself.
 struct ContractionTiles {

@@ -75,3 +75,11 @@ def test_gpu_check_fails_on_a_test_not_run(packed, tmp_path):
     status, record, _ = gpu_check(packed, tmp_path, ["corpus"], "--seconds=4", "--jobs=1")
     assert status == 1
     assert "NOT RUN" in {test["verdict"] for test in record["tests"]}
+
+
+def test_a_program_without_kernels_runs():
+    script = """import meshloom, numpy as np
+program = meshloom.compile('ENTRY e { ROOT y = f32[0] negate(f32[0] parameter(0)) }')
+assert np.asarray(program(np.zeros(0, np.float32))[0]).shape == (0,)"""
+    done = emulated(sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr

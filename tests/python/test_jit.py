@@ -291,3 +291,21 @@ def test_debug_nans_and_infs():
     with jax.debug_infs(True), pytest.raises(FloatingPointError, match="inf"):
         log(A)
     assert not log.check(-1 - A)
+
+
+def test_a_ragged_dot_works_in_proportion_to_its_rows():
+    def loss(x, w, sizes):
+        return jnp.square(jax.lax.ragged_dot(x, w, sizes)).sum()
+
+    random = np.random.default_rng(0)
+    arguments = (
+        random.random((64, 8), np.float32),
+        random.random((16, 8, 4), np.float32),
+        np.full(16, 4, np.int32),
+    )
+    gradients = meshloom.jit(jax.grad(loss, (0, 1)))
+    for actual, expected in zip(
+        gradients(*arguments), jax.grad(loss, (0, 1))(*arguments), strict=True
+    ):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5)
+    assert gradients.compile(*arguments).statistics()["flops"] == 3 * 2 * 64 * 8 * 4

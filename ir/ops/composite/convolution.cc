@@ -133,18 +133,13 @@ class ConvolutionExpander {
     }
     kernel_.value = b.Reverse(kernel_.value, reversed);
 
+    ChoosePhases();
     for (const int64_t label : InversePermutation(attrs_.labels.output)) {
       if (label == 1 && groups > 1) result_dims_.push_back({ResultDim::kGroup});
       result_dims_.push_back({ResultDim::kLabelled, label});
-      if (label >= 2 && IsDilated(label - 2)) result_dims_.push_back({ResultDim::kPhase, label});
-    }
-    for (size_t i = 0; i < attrs_.window.size(); ++i) {
-      const int64_t results = op.shape.dim(attrs_.labels.output[i + 2]);
-      splits_.push_back(
-          IsDilated(i) ? SplitIntoPhases(attrs_.window[i],
-                                         input_.value->shape.dim(input_.spatial()[i]), results)
-                       : PhaseSplit{.runs = {{.results = results, .window = attrs_.window[i]}}});
-      if (IsDilated(i)) DealTaps(i);
+      if (label < 2 || !HasPhases(label - 2)) continue;
+      result_dims_.push_back({ResultDim::kPhase, label});
+      DealTaps(label - 2);
     }
   }
 
@@ -153,7 +148,7 @@ class ConvolutionExpander {
     if (!b_.status().ok()) return interleaved;
     Dims dims = op_.dims();
     for (size_t i = 0; i < splits_.size(); ++i) {
-      if (!IsDilated(i)) continue;
+      if (!HasPhases(i)) continue;
       const int64_t dim = PositionOf(i);
       dims[attrs_.labels.output[i + 2]] =
           interleaved->shape.dim(dim) * interleaved->shape.dim(dim + 1);
@@ -172,7 +167,26 @@ class ConvolutionExpander {
     bool operator==(const ResultDim&) const = default;
   };
 
-  bool IsDilated(size_t i) const { return attrs_.window[i].base_dilation > 1; }
+  // Each combination of runs is a kernel to compile and launch. A dimension that would make too
+  // many, as resampling by 441 / 160 does, keeps its zeros.
+  void ChoosePhases() {
+    constexpr size_t kMostDots = 64;
+    size_t dots = 1;
+    for (size_t i = 0; i < attrs_.window.size(); ++i) {
+      const WindowDim& window = attrs_.window[i];
+      const int64_t results = op_.shape.dim(attrs_.labels.output[i + 2]);
+      PhaseSplit split =
+          SplitIntoPhases(window, input_.value->shape.dim(input_.spatial()[i]), results);
+      if (window.base_dilation == 1 || dots * split.runs.size() > kMostDots)
+        split = {.runs = {{.results = results, .window = window}}};
+      dots *= split.runs.size();
+      splits_.push_back(std::move(split));
+    }
+  }
+
+  bool HasPhases(size_t i) const {
+    return attrs_.window[i].base_dilation != splits_[i].runs[0].window.base_dilation;
+  }
 
   int64_t PositionOf(int64_t i) const {
     return std::ranges::find(result_dims_, ResultDim{ResultDim::kLabelled, i + 2}) -
@@ -223,7 +237,7 @@ class ConvolutionExpander {
       dot.lhs_contracting.push_back(input_.value->shape.rank() +
                                     RankAmong(input_.spatial(), input_.spatial()[i]));
       dot.rhs_contracting.push_back(dim);
-      if (!IsDilated(i)) continue;
+      if (!HasPhases(i)) continue;
       taps = b_.SliceInDim(b_.SliceInDim(taps, dim, 0, run.window.size), dim + 1, run.first_tap,
                            run.first_tap + run.phases);
     }

@@ -148,7 +148,8 @@ void ExpertDot(Scope& s) {
   const ElementType type =
       s.draw.OneOf({ElementType::kBF16, ElementType::kBF16, ElementType::kF16, ElementType::kF32,
                     ElementType::kF64, ElementType::kS8, ElementType::kU8, ElementType::kF8E4M3FN});
-  const int64_t rows = s.draw.OneOf({7, 64, 150, 700, 3000}), groups = s.draw.Integer(1, 5);
+  const int64_t rows = s.draw.OneOf({7, 64, 150, 700, 3000}),
+                groups = s.draw.Integer(1, s.draw.Chance(0.2) ? 70 : 5);
   const int64_t depth = AlignedOrNot(s.draw, 5), columns = AlignedOrNot(s.draw, 5);
   Instruction* lhs = Tokens(s, rows, depth, type);
   const int64_t contracted = s.draw.Integer(0, 2);
