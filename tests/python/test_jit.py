@@ -207,9 +207,11 @@ def test_explain_and_check() -> None:
 
 
 def test_lowers_for_the_target() -> None:
-    arguments = A, np.ones((2, 4, 3), np.float32), np.array([3, 5], np.int32)
-    assert " ragged-dot(" in meshloom.jit(jax.lax.ragged_dot, target="h100").hlo(*arguments)
-    assert " ragged-dot(" not in meshloom.jit(jax.lax.ragged_dot, backend="cpu").hlo(*arguments)
+    def by_platform(x: Any) -> Any:
+        return jax.lax.platform_dependent(x, cpu=jnp.sin, cuda=jnp.cos)
+
+    assert " cosine(" in meshloom.jit(by_platform, target="h100").hlo(A)
+    assert " cosine(" not in meshloom.jit(by_platform, backend="cpu").hlo(A)
 
 
 def test_batched_ragged_dot_and_its_gradients() -> None:
