@@ -3,6 +3,7 @@
 // end.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -40,6 +41,7 @@ class QuantizedMultiplier : public Multiplier {
     codes_offset_ = Reserve(scratch_bytes_, form_.planes * sizeof(ByteCode));
     line_pitch_ = StaggeredPitch(std::max(extents_.depth, extents_.columns) * kFloatBytes);
     lines_offset_ = Reserve(scratch_bytes_, extents_.rows * line_pitch_);
+    saved_offset_ = Reserve(scratch_bytes_, Gemm::kFewRows * line_pitch_);
 
     std::vector<KernelParameter> with_bytes(parameters.begin(), parameters.end());
     with_bytes.push_back(parameters[form_.bytes.parameter]);
@@ -107,7 +109,7 @@ class QuantizedMultiplier : public Multiplier {
                                .offsets = form_.offsets,
                                .rounds_to_bf16 = form_.rounds_to_bf16,
                                .planes = planes};
-    product.rows <= Gemm::kFewRows ? MultiplyQuantized(block, product.rows)
+    product.rows <= Gemm::kFewRows ? MultiplyInRegisters(block, product, scratch)
                                    : WidenAndMultiply(block, product.rows, scratch);
 
     for (int64_t row = 0; product.is_last && across > 1 && row < product.rows; ++row) {
@@ -148,6 +150,24 @@ class QuantizedMultiplier : public Multiplier {
     return tile;
   }
 
+  // The quick loops scale a run's sum, which may overflow where the scaled terms would not. The
+  // block is then done again, by the loop that works out each weight whole.
+  void MultiplyInRegisters(WeightBlock block, const PartialProduct& product,
+                           std::byte* scratch) const {
+    const Tile saved = {scratch + saved_offset_, line_pitch_, kFloatBytes};
+    const Mover copy = Copier(kFloatBytes);
+    copy(product.sums, saved, product.rows, product.rhs.rows);
+    MultiplyQuantized(block, product.rows);
+    for (int64_t row = 0; row < product.rows; ++row) {
+      const float* sums = As<float>(product.sums.At(row, 0).data);
+      if (std::all_of(sums, sums + product.rhs.rows, [](float x) { return std::isfinite(x); }))
+        continue;
+      copy(saved, product.sums, product.rows, product.rhs.rows);
+      block.offsets = WeightOffsets::kBoth;
+      return MultiplyQuantized(block, product.rows);
+    }
+  }
+
   // With more rows, each weight is worth widening just once.
   void WidenAndMultiply(WeightBlock block, int64_t rows, std::byte* scratch) const {
     for (WeightPlane plane : absl::Span<const WeightPlane>(block.planes)) {
@@ -176,6 +196,7 @@ class QuantizedMultiplier : public Multiplier {
   int64_t widened_offset_ = 0;
   int64_t codes_offset_ = 0;
   int64_t lines_offset_ = 0;
+  int64_t saved_offset_ = 0;
   int64_t table_offset_ = 0;
   std::array<int64_t, QuantizedForm::kFactorCount> factor_offsets_ = {};
 };

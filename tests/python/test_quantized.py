@@ -37,3 +37,12 @@ def test_no_temporary_at_a_real_size(quantized, target, monkeypatch):
     for name, weights in quantized.storage(4096, 14336).items():
         text = quantized.product(4, 4096, weights).lower().as_text("hlo")
         assert meshloom.compile(text, target=target).statistics()["temp_bytes"] < 1 << 20, name
+
+
+def test_sums_overflow_only_if_the_scaled_ones_do():
+    def linear(x, codes, scales):
+        return x @ (codes.astype(np.float32) * scales)
+
+    x, codes = np.full((2, 64), 2.0**120, np.float32), np.full((64, 48), 64, np.int8)
+    scales = np.full(48, 2.0**-20, np.float32)
+    assert (np.asarray(meshloom.jit(linear)(x, codes, scales)) == 2.0**112).all()
