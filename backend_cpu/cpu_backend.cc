@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backend_cpu/algorithms/algorithms.h"
+#include "backend_cpu/attention/attention_job.h"
 #include "backend_cpu/contraction/contraction_job.h"
 #include "backend_cpu/local_communicator.h"
 #include "backend_cpu/machine.h"

@@ -12,7 +12,7 @@ target_link_libraries(meshloom_backend_gpu
 
 # The device headers are embedded as strings, for NVRTC.
 set(embedded "#pragma once\n\nnamespace meshloom::gpu {\n")
-foreach(name Prelude Sort Scan Scatter Tiles Contraction Matmul)
+foreach(name Prelude Sort Scan Scatter Tiles Contraction Matmul Attention)
   string(TOLOWER device/${name}.cuh path)
   file(READ ${path} text)
   string(APPEND embedded "inline constexpr char k${name}Source[] = R\"cuda(${text})cuda\";\n")

@@ -33,6 +33,9 @@ Passes PipelineBeforeOverlap() {
       // Before partitioning, which then needs no rule for the rare ops.
       ExpandStage(),
       SimplifyStage(),
+      // Before partitioning, which then splits whole regions and never their scores.
+      AttentionStage(),
+      SimplifyStage(),
       PartitionStage(),  // Shapes are per-device from here on.
       SimplifyStage(),
       // Before overlapping, which looks for the reduce-scatters that this forms.

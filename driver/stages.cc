@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "ir/ops/decompose.h"
+#include "passes/attention/fuse_attention.h"
+#include "passes/attention/plan_attention.h"
 #include "passes/cse.h"
 #include "passes/dce.h"
 #include "passes/expand_cumulative_inits.h"
@@ -29,6 +31,7 @@
 #include "passes/split_concatenates.h"
 #include "passes/split_reductions.h"
 #include "passes/widen_half_sums.h"
+#include "spmd/attention/route_attention.h"
 #include "spmd/collectives/cancel_gathers.h"
 #include "spmd/collectives/combine_collectives.h"
 #include "spmd/collectives/form_reduce_scatters.h"
@@ -102,6 +105,12 @@ Passes ExpandStage() {
                    });
 }
 
+Passes AttentionStage() {
+  return {
+      {"fuse-attention", FuseAttention, kCountsReaders},
+  };
+}
+
 Passes PartitionStage() {
   return MakeStage(ModuleStage::kPartitioned, {
                                                   {"propagate-shardings", PropagateShardings},
@@ -124,7 +133,12 @@ Passes CollectiveStage() {
 
 Passes CombineStage() { return {{"combine-collectives", CombineCollectives}}; }
 
-Passes OverlapStage() { return {{"window-einsums", WindowEinsums}}; }
+Passes OverlapStage() {
+  return {
+      {"route-attention", RouteAttention},
+      {"window-einsums", WindowEinsums, kCountsReaders},
+  };
+}
 
 Passes RingStage() {
   return {
@@ -135,7 +149,7 @@ Passes RingStage() {
 }
 
 Passes LayoutStage() {
-  return MakeStage(ModuleStage::kLaidOut, {},
+  return MakeStage(ModuleStage::kLaidOut, {{"plan-attention", PlanAttention, kCountsReaders}},
                    {
                        // First, so that the others see only types that the backends have.
                        {"pack-nibbles", PackNibbles},

@@ -22,6 +22,7 @@ Passes ShardingImportStage();
 Passes ImportStage();
 Passes SimplifyStage();  // Also runs after partitioning and after overlapping.
 Passes ExpandStage();
+Passes AttentionStage();
 Passes PartitionStage();
 Passes CollectiveStage();
 Passes OverlapStage();  // The passes that a Plan steers.

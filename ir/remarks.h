@@ -19,6 +19,7 @@ struct Remark {
   std::string message;
   std::optional<double> gain_seconds;  // Predicted, if the rewrite is or were applied.
   bool on_overlap = false;             // It says why a dot is, or is not, a collective matmul.
+  bool on_attention = false;           // It says how attention runs, or why scores are stored.
 };
 
 using Remarks = std::vector<Remark>;

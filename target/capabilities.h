@@ -23,6 +23,8 @@ struct Capabilities {
   bool divides_slowly = false;
   bool sorts_by_network = false;  // Bitonic, which compares more often than a merge does.
 
+  bool attention_sums_down = false;  // Otherwise the sums over rows need a kernel of their own.
+
   // Collectives.
   bool extrema_keep_nan = false;
 };

@@ -49,6 +49,7 @@ Capabilities Target::capabilities() const {
           .recompute_budget = 20,  // Each op is a pass over a tile.
           .reduction_strip = 512,
           .reduction_tasks = 16,
+          .attention_sums_down = true,
           .extrema_keep_nan = true};
 }
 

@@ -42,25 +42,28 @@ void LimitExtents(absl::Span<int64_t> dims, int64_t count) {
 absl::StatusOr<BlockProgram> BlockProgram::Compile(TileProgram program,
                                                    std::vector<KernelParameter> parameters,
                                                    int column_rank, ElementType type,
-                                                   const MatrixBlock& largest) {
+                                                   const MatrixBlock& largest, int layers) {
   BlockProgram compiled;
-  compiled.parameter_count_ = parameters.size();
+  const int first_layer = compiled.parameter_count_ = parameters.size();
+  compiled.layers_ = layers;
+  compiled.layer_rows_ = largest.rows;
 
   const DimSpan dims = program.dims;
   Dims row_strides = RowMajorStrides(dims.first(dims.size() - column_rank));
   Dims column_strides = RowMajorStrides(dims.last(column_rank));
   for (int64_t& stride : row_strides) stride *= largest.tile.pitch / ByteWidth(type);
   for (int64_t& stride : column_strides) stride *= largest.tile.step / ByteWidth(type);
-  const IndexMap block = {static_cast<int>(parameters.size()),
-                          {0, Concat(row_strides, column_strides)}};
-  parameters.push_back({type, Access::kRead});
+  const Affine in_block = {0, Concat(row_strides, column_strides)};
+  parameters.resize(first_layer + layers, {type, Access::kRead});
   for (Value& value : program.values) {
-    if (std::holds_alternative<ArgumentOp>(value.op)) value.op = LoadOp{block};
+    if (const auto* argument = std::get_if<ArgumentOp>(&value.op)) {
+      value.op = LoadOp{{first_layer + argument->index, in_block}};
+    }
   }
   for (Store& store : program.stores) {
-    if (store.to.parameter != block.parameter) continue;
-    store.to = block;
-    parameters.back().access = Access::kReadWrite;
+    if (store.to.parameter < first_layer) continue;
+    store.to = {store.to.parameter, in_block};
+    parameters[store.to.parameter].access = Access::kReadWrite;
   }
 
   // As a reduced rank, the columns are kept apart from the rows.
@@ -71,20 +74,22 @@ absl::StatusOr<BlockProgram> BlockProgram::Compile(TileProgram program,
   LimitExtents(absl::MakeSpan(extents).first(compiled.row_rank_), largest.rows);
   LimitExtents(absl::MakeSpan(extents).subspan(compiled.row_rank_), largest.cols);
   MESHLOOM_ASSIGN(compiled.code_,
-                  CompileTiles(program, parameters, ChooseTiling(program, extents, block.parameter),
-                               Residence::kDistant, block.parameter));
+                  CompileTiles(program, parameters, ChooseTiling(program, extents, first_layer),
+                               Residence::kDistant, first_layer));
   return compiled;
 }
 
 int64_t BlockProgram::scratch_bytes() const {
-  return code_.scratch_bytes + (parameter_count_ + 1) * sizeof(std::byte*);
+  return code_.scratch_bytes + (parameter_count_ + layers_) * sizeof(std::byte*);
 }
 
 void BlockProgram::Run(StepOperands operands, const MatrixBlock& block, std::byte* scratch) const {
   std::byte** addresses = As<std::byte*>(scratch + code_.scratch_bytes);
   std::copy_n(operands.addresses.data(), parameter_count_, addresses);
-  addresses[parameter_count_] = block.tile.At(-block.row, -block.col).data;
-  TileMachine machine(code_, {{addresses, parameter_count_ + 1}, operands.scalars}, scratch);
+  for (int i = 0; i < layers_; ++i) {
+    addresses[parameter_count_ + i] = block.tile.At(i * layer_rows_ - block.row, -block.col).data;
+  }
+  TileMachine machine(code_, {{addresses, parameter_count_ + layers_}, operands.scalars}, scratch);
 
   const DimSpan dims = code_.dims;
   int64_t low[TileMachine::kMaxRank];

@@ -35,8 +35,6 @@ struct Work {
   u32 slice;
 };
 
-extern __shared__ __align__(128) char tile_memory[];
-
 // A block computes kRows x kColumns results, over one of kSlices ranges of the terms. Those start
 // at multiples of kStep. With several slices, a second pass adds up their `partials` in order.
 template <class T, class Sum, Cut kCut, int kThreads, int kRows, int kColumns, int kSlices,

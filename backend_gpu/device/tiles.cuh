@@ -73,6 +73,8 @@ template <class T, class Wide, int kCount> INLINE Pack<T, kCount> narrow_all(Pac
 
 // Shared memory.
 
+extern __shared__ __align__(128) char tile_memory[];
+
 INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Left to itself, the compiler breaks some 16-byte stores into words, which conflict.
@@ -107,18 +109,33 @@ struct Span {
 };
 
 // kRows x kDepth elements, contiguous the way that their packets run. The 16-byte chunks of each
-// line are permuted, so that eight lines can be read at one position without a bank conflict.
+// line are permuted, so that eight lines can be read at one position without a bank conflict. A
+// line's bytes are a power of two, or a multiple of 128.
 template <class T, int kRows, int kDepth, bool kAlongDepth> struct SharedTile {
   static constexpr u32 kBytes = kRows * kDepth * sizeof(T);
   static constexpr u32 kLine = kAlongDepth ? kDepth : kRows;
   static constexpr u32 kChunk = 16 / sizeof(T);
   char* data;
 
-  INLINE T* at(u32 row, u32 k) const {
-    constexpr u32 kPeriod = kLine * sizeof(T) > 128 ? kLine * sizeof(T) : 128;
-    const u32 offset = (kAlongDepth ? row * kLine + k : k * kLine + row) * sizeof(T);
-    return (T*)(data + (offset ^ offset / kPeriod % 8 * 16));
+  static INLINE u32 offset(u32 row, u32 k) {
+    constexpr u32 kLineBytes = kLine * sizeof(T);
+    const u32 line = kAlongDepth ? row : k, byte = (kAlongDepth ? k : row) * sizeof(T);
+    if constexpr (kLineBytes >= 128) return line * kLineBytes + (byte ^ line % 8 * 16);
+    else return (line * kLineBytes + byte) ^ line / (128 / kLineBytes) % 8 * 16;
   }
+
+  INLINE T* at(u32 row, u32 k) const { return (T*)(data + offset(row, k)); }
+
+  // That of the sum of two places that have no bit in common, of which the second is a constant.
+  // The compiler would keep each in a register, unless it cannot see into the part that they share.
+  INLINE u32 address(u32 row, u32 k, u32 more_rows, u32 more_k) const {
+    const u32 more = offset(more_rows, more_k);
+    u32 base = shared_address(data) + (offset(row, k) ^ more % 128);
+    asm("" : "+r"(base));
+    return base + more / 128 * 128;
+  }
+
+  INLINE auto transposed() const { return SharedTile<T, kDepth, kRows, !kAlongDepth>{data}; }
 
   template <int kCount> INLINE Pack<T, kCount> terms(u32 row, u32 k) const {
     if constexpr (kAlongDepth) return load<kCount>(at(row, k));
@@ -126,22 +143,27 @@ template <class T, int kRows, int kDepth, bool kAlongDepth> struct SharedTile {
   }
 
   // 16 rows by 32 bytes of terms, as a warp holds them for mma. With g = lane / 4, a lane has word
-  // lane % 4 of the first 16 bytes of rows g and g + 8, and then that of the second 16 bytes.
-  INLINE Pack<u32, 4> fragment(u32 row, u32 k) const {
+  // lane % 4 of the first 16 bytes of rows g and g + 8, and then that of the second 16 bytes. For
+  // mma's right side, whose words must be neighbouring registers, both of row g come first.
+  // The corner is in two parts, as for `address`.
+  template <bool kRight>
+  INLINE Pack<u32, 4> fragment(u32 row, u32 k, u32 more_rows, u32 more_k) const {
     const u32 lane = threadIdx.x % 32;
+    const auto row_of = [=](u32 word) { return row + (kRight ? word / 2 : word % 2) * 8; };
+    const auto k_of = [=](u32 word) { return k + (kRight ? word % 2 : word / 2) * kChunk; };
     Pack<u32, 4> words;
     if constexpr (kAlongDepth) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-                   : "r"(shared_address(at(row + lane % 16, k + lane / 16 * kChunk))));
+                   : "r"(address(row_of(lane / 8) + lane % 8, k_of(lane / 8), more_rows, more_k)));
     } else if constexpr (sizeof(T) == 2) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-                   : "r"(shared_address(at(row + (lane & 8), k + lane / 16 * 8 + lane % 8))));
+                   : "r"(address(row_of(lane / 8), k_of(lane / 8) + lane % 8, more_rows, more_k)));
     } else {
       words = each<4>([&](int i) {
-        return bit_cast<u32>(terms<kChunk / 4>(row + i % 2 * 8 + lane / 4,
-                                               k + i / 2 * kChunk + lane % 4 * (kChunk / 4)));
+        return bit_cast<u32>(terms<kChunk / 4>(row_of(i) + more_rows + lane / 4,
+                                               k_of(i) + more_k + lane % 4 * (kChunk / 4)));
       });
     }
     return words;
@@ -175,21 +197,22 @@ template <class T, int kRows, int kDepth, bool kAlongDepth> struct SharedTile {
   }
 
   // The block starts to fill the tile with the terms from `first` on, and returns what finishes
-  // doing so. Work between the two hides the wait for what is computed.
-  template <int kThreads, class Source>
+  // doing so. Work between the two hides the wait for what is computed. Without kRagged, the span
+  // has all the tile's rows.
+  template <int kThreads, bool kRagged = true, class Source>
   INLINE auto fill(const Source& source, Span span, u32 first) const {
     constexpr u32 kWidth = Source::kWidth, kPackets = kRows * kDepth / kWidth;
     const auto start = [&](u32 packet) {
       const u32 along = packet * kWidth % kLine, across = packet * kWidth / kLine;
       const u32 row = kAlongDepth ? across : along, k = kAlongDepth ? along : across;
-      const bool inside = span.top + row < span.bottom && first + k < span.last;
+      const bool inside = (!kRagged || span.top + row < span.bottom) && first + k < span.last;
       return put(row, k,
                  source.fetch(span.batch, inside ? span.top + row : 0, inside ? first + k : 0),
                  inside);
     };
-    if constexpr (kPackets >= kThreads && kPackets <= 8 * kThreads && kWidth > 1) {
-      const auto pending =
-          each<kPackets / kThreads>([&](int i) { return start(threadIdx.x + i * kThreads); });
+    if constexpr (kPackets % kThreads == 0 && kPackets <= 8 * kThreads && kWidth > 1) {
+      const auto pending = each<kPackets / kThreads>(
+          [&](int i) { return start(threadIdx.x % kThreads + i * kThreads); });
       return [=] {
 #pragma unroll
         for (const auto& finish : pending.at) finish();
@@ -261,13 +284,14 @@ template <class T, class Sum, bool kTensorCores, int kRows, int kColumns> struct
 
   template <class A, class B> INLINE void add_fragments(A a, u32 top, B b, u32 left, u32 k) {
     const auto columns = each<kColumns / 16>(
-        [&](int j) { return rounded_for_mma<T>(b.fragment(left + 16 * j, k)); });
+        [&](int j) { return rounded_for_mma<T>(b.template fragment<true>(left, 0, 16 * j, k)); });
 #pragma unroll
     for (int i = 0; i < kRows / 16; ++i) {
-      const Pack<u32, 4> rows = rounded_for_mma<T>(a.fragment(top + 16 * i, k));
+      const Pack<u32, 4> rows = rounded_for_mma<T>(a.template fragment<false>(top, 0, 16 * i, k));
 #pragma unroll
       for (int j = 0; j < kColumns / 8; ++j) {
-        mma<T>(sums[i][j], rows, columns.at[j / 2].at[j % 2], columns.at[j / 2].at[j % 2 + 2]);
+        mma<T>(sums[i][j], rows, columns.at[j / 2].at[j % 2 * 2],
+               columns.at[j / 2].at[j % 2 * 2 + 1]);
       }
     }
   }

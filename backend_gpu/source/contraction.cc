@@ -7,14 +7,13 @@
 #include "backend_gpu/source/kernel_code.h"
 #include "backend_gpu/source/matrix_code.h"
 #include "backend_gpu/source/schedule.h"
+#include "target/gpu_limits.h"
 
 namespace meshloom::gpu {
 namespace {
 
 using absl::StrCat;
 
-// The least that any GPU from sm_80 on lets a block have is 99 KiB.
-constexpr int64_t kSharedLimit = 96 << 10;
 constexpr int64_t kLineBytes = 128;  // Of each row, in one stage.
 constexpr int64_t kMostStages = 4;
 constexpr int64_t kWidestPacketBytes = 64;
@@ -55,7 +54,7 @@ TiledPlan PlanTiles(ElementType type, bool allow_tf32, int64_t rows, int64_t col
     (rows / down > columns / across ? down : across) *= 2;
   }
   const int64_t stage_bytes = (rows + columns) * kLineBytes;
-  const int64_t stages = std::min(kMostStages, kSharedLimit / stage_bytes);
+  const int64_t stages = std::min(kMostStages, kGpuSharedBytes / stage_bytes);
   const bool tensor_cores = ByteWidth(type) < 4 || allow_tf32;
   return {{type, down * across * kWarpThreads, rows, columns, kLineBytes / ByteWidth(type)},
           StrCat("tiled<", tensor_cores ? "true" : "false", ", ", stages, ", ", down, ">"),

@@ -18,7 +18,8 @@ enum Headers : unsigned {
   kScanHeader = 2,
   kScatterHeader = 4,
   kContractionHeaders = 8,
-  kMatmulHeader = 16
+  kMatmulHeader = 16,
+  kAttentionHeaders = 32
 };
 
 // The results that a block of device/matmul.cuh computes, each way.
@@ -53,6 +54,7 @@ void PrintBody(const SortKernel& body, const Kernel& kernel, KernelCode& code, W
 void PrintBody(const ScanKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
 void PrintBody(const ScatterKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
 void PrintBody(const ContractionKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
+void PrintBody(const AttentionKernel& body, const Kernel& kernel, KernelCode& code, Writer& out);
 
 // Computes any product of these types, given a Product of device/matmul.cuh and a block a tile.
 KernelCode FallbackMatmul(const MatrixProduct& product);

@@ -36,15 +36,6 @@ uint64_t DimsSpanned(DimSpan extents) {
   return dims;
 }
 
-// Declares the coordinates that the parameters `batch`, `row` and `column` stand for.
-void PrintCoordinates(const MatrixProgram& matrix, const Section& section, Writer& out) {
-  constexpr const char* kNames[] = {"batch", "row", "column"};
-  for (const Axis axis : kAxes) {
-    PrintDigits(section.index_type(), kNames[static_cast<int>(axis)],
-                PacketDigits(section, matrix.DimsOf(axis), {}), out);
-  }
-}
-
 // Runs `open`, which starts a block with the variables `numbers`, which have no bit in common.
 // There the coordinates move from the corner of a box to the point whose number is their sum.
 void EnterBox(const Section& section, DimSpan extents, absl::Span<const char* const> numbers,
@@ -99,17 +90,25 @@ void PrintFetches(const Section& section, const PacketWork& work, DimSpan packet
 
 }  // namespace
 
+void PrintCoordinates(const MatrixProgram& matrix, const Section& section, Axis axis, Writer& out) {
+  constexpr const char* kNames[] = {"batch", "row", "column"};
+  PrintDigits(section.index_type(), kNames[static_cast<int>(axis)],
+              PacketDigits(section, matrix.DimsOf(axis), {}), out);
+}
+
+ValueId BeforeRounding(const TileProgram& program, ValueId id, ElementType type) {
+  const auto* narrow = std::get_if<NarrowOp>(&program.values[id].op);
+  const bool rounds =
+      narrow != nullptr && narrow->mode == NarrowOp::Mode::kRound && narrow->narrow == type;
+  return rounds ? narrow->operand : id;
+}
+
 OperandCode::OperandCode(const MatrixProgram& matrix, const Kernel& kernel, ElementType type,
                          PacketLimits limits)
     : matrix_(matrix),
       section_(matrix.program, kernel.parameters, /*alone=*/true),
       type_(type),
-      element_(matrix.element) {
-  // The kernel rounds for itself, two elements at a time.
-  const auto* narrow = std::get_if<NarrowOp>(&matrix.program.values[element_].op);
-  if (narrow != nullptr && narrow->mode == NarrowOp::Mode::kRound && narrow->narrow == type) {
-    element_ = narrow->operand;
-  }
+      element_(BeforeRounding(matrix.program, matrix.element, type)) {
   ChoosePacket(limits);
   ChooseRun();
 }
@@ -182,7 +181,7 @@ void OperandCode::Print(absl::string_view name, Writer& out, bool quads_share_ru
   Scope scope(section_, out);
   out.Open("const auto ", name, " = operand<", along_depth() ? "true" : "false", ", ", width(),
            ", ", run(), ">([=](u32 batch, u32 row, u32 column)");
-  PrintCoordinates(matrix_, section_, out);
+  for (const Axis axis : kAxes) PrintCoordinates(matrix_, section_, axis, out);
   PrintFetches(section_, work, packet_, DimsSpanned(run_), quads_share_runs, scope);
   EnterBox(
       section_, run_, {"term", "more"}, [&] { out.Open("return [=](u32 term, u32 more)"); }, out);
@@ -216,7 +215,7 @@ EpiloguePacket PrintEpilogue(const MatrixProgram& matrix, const Kernel& kernel, 
 
   out.Open("const auto out = epilogue<", down ? "true" : "false", ", ", packet.width,
            ">([=](u32 batch, u32 row, u32 column, Pack<", Name(sum), ", ", packet.width, "> sums)");
-  PrintCoordinates(matrix, section, out);
+  for (const Axis axis : kAxes) PrintCoordinates(matrix, section, axis, out);
   Scope scope(section, out);
   for (ValueId id = 0; id < std::ssize(matrix.program.values); ++id) {
     if (!std::holds_alternative<ArgumentOp>(matrix.program.values[id].op)) continue;

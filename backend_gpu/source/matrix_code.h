@@ -9,6 +9,12 @@ namespace meshloom::gpu {
 
 inline constexpr int64_t kLongestRun = 128;  // Of terms. Shorter runs divide it.
 
+// Declares the coordinates that the variable `batch`, `row` or `column` stands for.
+void PrintCoordinates(const MatrixProgram& matrix, const Section& section, Axis axis, Writer& out);
+
+// What `id` rounds to `type`, or else `id`. Kernels round for themselves, two elements at a time.
+ValueId BeforeRounding(const TileProgram& program, ValueId id, ElementType type);
+
 // The packets that the kernel around a program can take.
 struct PacketLimits {
   int64_t along_rows = 1;

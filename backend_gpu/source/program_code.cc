@@ -49,13 +49,14 @@ std::vector<int> ProgramCode::FunctionsIn(absl::Span<const CodeObject> objects, 
 }
 
 std::string TranslationUnit(absl::Span<const KernelCode* const> functions) {
-  constexpr std::pair<Headers, const char*> kOptional[] = {
+  constexpr std::pair<unsigned, const char*> kOptional[] = {
       {kSortHeader, kSortSource},
       {kScanHeader, kScanSource},
       {kScatterHeader, kScatterSource},
-      {kContractionHeaders, kTilesSource},
+      {kContractionHeaders | kAttentionHeaders, kTilesSource},
       {kContractionHeaders, kContractionSource},
-      {kMatmulHeader, kMatmulSource}};
+      {kMatmulHeader, kMatmulSource},
+      {kAttentionHeaders, kAttentionSource}};
   unsigned headers = 0;
   for (const KernelCode* function : functions) headers |= function->headers;
   std::string source = kPreludeSource;

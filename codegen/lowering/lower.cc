@@ -65,6 +65,8 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
     case Opcode::kFusion:
       if (IsFusion(op, FusionKind::kLoop)) return LowerLoopFusion(frame, op);
       return FindContraction(op) != nullptr ? LowerContraction(frame, op) : LowerMatmul(frame, op);
+    case Opcode::kAttention:
+      return LowerAttention(frame, op);
     case Opcode::kCustomCall:
       return LowerCustomCall(frame, op);
     case Opcode::kWhile:

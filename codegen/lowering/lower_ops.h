@@ -25,6 +25,9 @@ absl::Status LowerMatmul(Frame& frame, const Instruction& op);
 const Instruction* FindContraction(const Instruction& op);
 absl::Status LowerContraction(Frame& frame, const Instruction& op);
 
+// lower_attention.cc
+absl::Status LowerAttention(Frame& frame, const Instruction& op);
+
 // lower_collective.cc
 absl::Status LowerCollective(Frame& frame, const Instruction& collective);
 

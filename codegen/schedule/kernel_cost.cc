@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "ir/ops/op_table.h"
+#include "target/attention/attention_cost.h"
 
 namespace meshloom {
 namespace {
@@ -243,6 +244,31 @@ ContractionShape ShapeOf(const ContractionKernel& kernel, const Launch& launch,
           .lhs = DemandOf(kernel.lhs, type, launch, target),
           .rhs = DemandOf(kernel.rhs, type, launch, target),
           .epilogue = DemandOf(kernel.epilogue, type, launch, target)};
+}
+
+double SecondsOf(const AttentionKernel& kernel, const Launch& launch, const Target& target) {
+  AttentionShape shape = {.batch = kernel.batch(),
+                          .rows = kernel.rows(),
+                          .columns = kernel.columns(),
+                          .operand_type = kernel.operand_type,
+                          .allow_tf32 = kernel.allow_tf32,
+                          .softmax = kernel.softmax.has_value()};
+  for (const AttentionKernel::Product& product : kernel.products)
+    shape.depths.push_back(product.rows.Size(Axis::kColumns));
+  for (const AttentionKernel::Sum& sum : kernel.sums) {
+    const bool shared = std::ranges::any_of(kernel.products, [&](const auto& product) {
+      return sum.values == (sum.down ? product.rows : product.columns);
+    });
+    shape.sums.push_back({sum.values ? sum.width() : 0, sum.down, !shared});
+  }
+  const double scores = 1.0 * shape.batch * shape.rows * shape.columns;
+  // Most of the blocks that are made are full.
+  const TileProgram& usual = (kernel.map ? kernel.map->unmasked : kernel.scores).matrix.program;
+  AttentionDemand demand = {.share = launch.flops / (2 * scores * shape.Terms()),
+                            .instructions = InstructionCount(usual, launch, target) / scores};
+  for (const View& view : launch.arguments) demand.bytes += view.byte_size();
+  return AttentionSeconds(target, shape, {kernel.block_rows, kernel.block_columns, kernel.slices},
+                          demand);
 }
 
 }  // namespace meshloom

@@ -20,4 +20,6 @@ KernelDemand DemandOf(const ScatterKernel& kernel, const Launch& launch, const T
 ContractionShape ShapeOf(const ContractionKernel& kernel, const Launch& launch,
                          const Target& target);
 
+double SecondsOf(const AttentionKernel& kernel, const Launch& launch, const Target& target);
+
 }  // namespace meshloom

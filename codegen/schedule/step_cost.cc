@@ -101,6 +101,9 @@ struct Pricer {
   double Seconds(const ContractionKernel& kernel, const Launch& launch) const {
     return BestTiles(target, ShapeOf(kernel, launch, target)).seconds;
   }
+  double Seconds(const AttentionKernel& kernel, const Launch& launch) const {
+    return SecondsOf(kernel, launch, target);
+  }
 
   const Step& step;
   const HostProgram& program;

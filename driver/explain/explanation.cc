@@ -177,6 +177,10 @@ void FindRemarks(Explanation& out) {
   for (const Remark& remark : out.program.remarks) {
     Finding row = {.kind = remark.pass, .reason = remark.message, .origin = remark.origin};
     if (remark.kind == Remark::Kind::kWarning) out.warnings.push_back(row);
+    if (remark.on_attention) {
+      row.kind = remark.kind == Remark::Kind::kApplied ? "fused" : "stored";
+      out.attention.push_back(row);
+    }
     if (!remark.on_overlap) continue;
     row.kind = remark.kind == Remark::Kind::kApplied ? "overlapped" : "not overlapped";
     row.gain_seconds = remark.gain_seconds;

@@ -39,8 +39,9 @@ struct Explanation {
   Findings collectives;  // Of every branch.
   Findings work;         // Matmuls and kernels that take predicted time.
   Findings opaque_calls;
-  Findings holders;  // The buffers that are live when the most is.
-  Findings dots;     // Those next to a collective.
+  Findings holders;    // The buffers that are live when the most is.
+  Findings dots;       // Those next to a collective.
+  Findings attention;  // What is fused, and which scores are stored.
   Findings warnings;
 };
 

@@ -51,6 +51,10 @@ Json DotJson(const Finding& row) {
           {"reason", row.reason}};
 }
 
+Json AttentionJson(const Finding& row) {
+  return {{"fused", row.kind == "fused"}, {"reason", row.reason}};
+}
+
 Json WorkJson(const Finding& row) {
   return {{"kind", row.kind},
           {"name", row.detail},
@@ -93,6 +97,7 @@ Json ReportJson(const Explanation& explanation, bool folded) {
           {"statistics", std::move(statistics)},
           {"collectives", table(explanation.collectives, CollectiveJson)},
           {"dots", table(explanation.dots, DotJson)},
+          {"attention", table(explanation.attention, AttentionJson)},
           {"warnings", table(explanation.warnings, WarningJson)},
           {"opaque_calls", table(explanation.opaque_calls, OpaqueJson)},
           {"peak_memory", table(explanation.holders, HolderJson)},

@@ -23,7 +23,8 @@ class TextReport {
         all_rows_(all_rows) {}
 
   std::string Text() const {
-    return Headline() + Time() + Warnings() + Ops() + Memory() + Collectives() + Dots() + Advice();
+    return Headline() + Time() + Warnings() + Ops() + Attention() + Memory() + Collectives() +
+           Dots() + Advice();
   }
 
  private:
@@ -73,6 +74,12 @@ class TextReport {
   std::string Ops() const {
     if (explanation_.work.empty()) return "";
     return "\nThe costliest ops\n" + WorkTable(FoldLayers(explanation_.work), Rows(8));
+  }
+
+  std::string Attention() const {
+    Findings rows = FoldLayers(explanation_.attention);
+    std::ranges::stable_partition(rows, [](const Finding& row) { return row.kind == "stored"; });
+    return rows.empty() ? "" : "\nAttention\n" + RemarkTable(rows, Rows(8));
   }
 
   std::string Memory() const {

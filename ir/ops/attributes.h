@@ -262,6 +262,45 @@ struct ConvolutionAttrs {
   bool operator==(const ConvolutionAttrs&) const = default;
 };
 
+// ir/ops/composite/attention.h explains these, and is how passes read and write them.
+struct AttentionAttrs {
+  static constexpr int64_t kNoValues = -1;
+
+  Dims sizes;
+  int64_t batch_rank = 0;
+  int64_t row_rank = 0;
+  // The operands are two for each product, the values, the sides, `least`, and the block map.
+  std::vector<Dims> operand_axes;  // Of those up to the sides.
+  int64_t products = 0;
+  Dims values;  // For each sum, an operand's number.
+  Dims down;    // The numbers of some sums.
+  std::optional<double> slope;
+  bool has_least = false;
+  DotPrecision precision;
+  Dims visible;
+  int64_t edges = 0;
+  DeviceGroups row_groups;
+  Dims block;  // Rows, columns and slices.
+
+  static void Fields(auto& self, auto&& visit) {
+    visit("sizes", self.sizes);
+    visit("batch_rank", self.batch_rank);
+    visit("row_rank", self.row_rank);
+    visit("operand_axes", self.operand_axes);
+    visit("products", self.products);
+    visit("sum_values", self.values);
+    visit("down", self.down);
+    visit("softmax_slope", self.slope);
+    visit("has_least", self.has_least);
+    DotPrecision::Fields(self.precision, visit);
+    visit("visible", self.visible);
+    visit("edges", self.edges);
+    visit("row_groups", self.row_groups);
+    visit("block", self.block);
+  }
+  bool operator==(const AttentionAttrs&) const = default;
+};
+
 // Operands are arrays and, until the expand stage, perhaps an initial value for each. The combiner
 // takes what has accumulated first, in either direction.
 struct CumulativeAttrs {
@@ -431,7 +470,8 @@ using Attributes =
                  ReducePrecisionAttrs, DimensionsAttrs, SliceAttrs, DynamicSliceAttrs, PadAttrs,
                  WindowAttrs, GatherAttrs, ScatterAttrs, DotAttrs, RaggedDotAttrs, ConvolutionAttrs,
                  CumulativeAttrs, SortAttrs, TopKAttrs, RngAttrs, CollectiveAttrs, PermuteAttrs,
-                 TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs>;
+                 TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs,
+                 AttentionAttrs>;
 
 template <typename T>
 constexpr size_t kAttributesIndex = boost::mp11::mp_find<Attributes, T>::value;

@@ -46,7 +46,6 @@ struct Op : OpInfo {
   }
   template <typename T>
   Op& Contracts(double (*count)(const Instruction&)) {
-    flops = count;
     precision = [](const Instruction& op) -> const DotPrecision& {
       if constexpr (requires { &T::dot; }) {
         return op.as<T>().dot.precision;
@@ -54,7 +53,11 @@ struct Op : OpInfo {
         return op.as<T>().precision;
       }
     };
-    return Is(kContraction);
+    return Multiplies(count).Is(kContraction);
+  }
+  Op& Multiplies(double (*count)(const Instruction&)) {
+    flops = count;
+    return *this;
   }
   Op& HasEffectIf(bool (*condition)(const Instruction&)) {
     has_effect = condition;

@@ -259,7 +259,8 @@ void Unhandled(Opcode opcode) {
 }
 
 double Flops(const Instruction& op) {
-  return Has(op, kContraction) ? Info(op.opcode()).flops(op) : 0;
+  const auto count = Info(op.opcode()).flops;
+  return count != nullptr ? count(op) : 0;
 }
 
 const DotPrecision* PrecisionOf(const Instruction& op) {

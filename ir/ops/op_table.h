@@ -82,7 +82,7 @@ inline bool Has(const Instruction& op, OpTrait trait) { return Has(op.opcode(), 
 // For the default of a switch over ops.
 [[noreturn]] void Unhandled(Opcode opcode);
 
-// Zero for any op but a contraction.
+// Zero for an op that multiplies no matrices.
 double Flops(const Instruction& op);
 // Null for any op but a contraction.
 const DotPrecision* PrecisionOf(const Instruction& op);

@@ -91,6 +91,7 @@ enum class Opcode : uint8_t {
   kWindows,  // Ours: every sliding window of an array.
 
   // Reductions and other algorithms.
+  kAttention,  // Ours: sums over scores that are never stored.
   kConvolution,
   kCumulative,  // Ours: an inclusive running reduction.
   kDot,

@@ -4,6 +4,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
@@ -106,6 +108,12 @@ class ValueReader {
   ValueReader(Reader& in, PlacementReader& placement) : in_(in), placement_(placement) {}
 
   void Read(int64_t& value) { value = in_.Integer(); }
+  void Read(double& value) {
+    const size_t start = in_.offset();
+    if (!absl::SimpleAtod(in_.StringOrRawValue(), &value)) {
+      in_.Fail(start, BadInput("expected a number"));
+    }
+  }
   void Read(bool& value) { value = in_.Bool(); }
   void Read(Dims& value) { value = in_.Integers("{}"); }
   void Read(std::string& value) { value = in_.StringOrRawValue(); }
@@ -248,6 +256,7 @@ class ValueReader {
 };
 
 std::string Text(int64_t value) { return absl::StrCat(value); }
+std::string Text(double value) { return absl::StrFormat("%.17g", value); }
 std::string Text(bool value) { return value ? "true" : "false"; }
 std::string Text(const Dims& value) { return absl::StrCat("{", absl::StrJoin(value, ","), "}"); }
 std::string Text(const std::string& value) { return Quoted(value); }

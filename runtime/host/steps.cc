@@ -44,11 +44,14 @@ Work WorkOf(const Step& step, absl::Span<const Kernel> kernels) {
     work.multiplies_matrices = true;
   } else if (const auto* launch = std::get_if<Launch>(&step.action)) {
     work.flops = launch->flops;
-    if (const auto* kernel = std::get_if<ContractionKernel>(&kernels[launch->kernel].body)) {
-      work.operand_type = kernel->operand_type;
-      work.allow_tf32 = kernel->allow_tf32;
-      work.multiplies_matrices = true;
-    }
+    const auto note_products = [&](const auto& kernel) {
+      if constexpr (requires { kernel.operand_type; }) {
+        work.operand_type = kernel.operand_type;
+        work.allow_tf32 = kernel.allow_tf32;
+        work.multiplies_matrices = true;
+      }
+    };
+    std::visit(note_products, kernels[launch->kernel].body);
   }
   return work;
 }

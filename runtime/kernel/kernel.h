@@ -1,14 +1,15 @@
 #pragma once
 
-// A kernel: tile programs, a contraction, or a named algorithm with a scalar function inside. The
-// arrays of a named algorithm are dense, and any scratch memory it needs is the backend's to
-// provide.
+// A kernel: tile programs, a contraction, attention, or a named algorithm with a scalar function
+// inside. The arrays of a named algorithm are dense, and any scratch memory it needs is the
+// backend's to provide.
 
 #include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "runtime/kernel/attention.h"
 #include "runtime/kernel/contraction.h"
 #include "runtime/kernel/tile_program.h"
 
@@ -80,7 +81,9 @@ struct Kernel {
   std::string name;  // A unique C identifier.
   std::vector<KernelParameter> parameters;
   int scalar_count = 0;
-  std::variant<TileKernel, SortKernel, ScanKernel, ScatterKernel, ContractionKernel> body;
+  std::variant<TileKernel, SortKernel, ScanKernel, ScatterKernel, ContractionKernel,
+               AttentionKernel>
+      body;
 };
 
 }  // namespace meshloom

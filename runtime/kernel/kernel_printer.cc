@@ -119,7 +119,40 @@ class KernelPrinter {
     PrintMatrix("epilogue", kernel.epilogue);
   }
 
+  void operator()(const AttentionKernel& kernel) {
+    Line(1, absl::StrCat("attend ", Name(kernel.operand_type), kernel.allow_tf32 ? " as tf32" : "",
+                         " blocks=", ListText({kernel.block_rows, kernel.block_columns}),
+                         " slices=", kernel.slices));
+    for (const AttentionKernel::Product& product : kernel.products) {
+      PrintMatrix("product of rows", product.rows);
+      PrintMatrix("and columns", product.columns);
+    }
+    PrintScores("scores", kernel.scores);
+    if (const auto& map = kernel.map) {
+      Line(1, absl::StrCat("block states in p", map->states,
+                           InParameter(", thresholds", map->thresholds)));
+      PrintScores("unmasked", map->unmasked);
+    }
+    if (const auto& softmax = kernel.softmax) {
+      Line(1, absl::StrCat("softmax slope=", softmax->slope, ", maxima to p", softmax->maxima,
+                           InParameter(", at least those", softmax->least)));
+    }
+    for (const AttentionKernel::Sum& sum : kernel.sums) {
+      Line(1, absl::StrCat("sum over ", sum.down ? "rows" : "columns", " to p", sum.result));
+      if (sum.values) PrintMatrix("with values", *sum.values);
+    }
+  }
+
  private:
+  static std::string InParameter(absl::string_view what, std::optional<int> parameter) {
+    return parameter ? absl::StrCat(what, " in p", *parameter) : "";
+  }
+
+  void PrintScores(absl::string_view name, const ScoreProgram& scores) {
+    PrintMatrix(name, scores.matrix);
+    if (!scores.weights.empty()) Line(2, "weigh by " + ValuesText(scores.weights));
+  }
+
   static std::string LinesText(const Lines& lines) {
     return ListText({lines.outer, lines.length, lines.inner});
   }

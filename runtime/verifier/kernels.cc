@@ -190,13 +190,79 @@ class KernelChecker {
                              kernel.slices > 0 && kernel.slices <= kernel.k(),
                          "a contraction's tiles are impossible"));
     if (!kernel.groups) return absl::OkStatus();
-    const int sizes = kernel.groups->sizes;
-    MESHLOOM_TRY(Require(InRange(sizes, parameters_.size()) && parameters_[sizes].type == kS32,
-                         "group sizes are not an s32 parameter"));
-    return Use(sizes, Access::kRead, batch);
+    return UseArray(kernel.groups->sizes, Access::kRead, {kS32}, {batch});
+  }
+
+  absl::Status operator()(const AttentionKernel& kernel) {
+    arguments_ = kernel.products.size() + kernel.softmax.has_value();
+    MESHLOOM_TRY(CheckScores(kernel.scores, kernel));
+    if (kernel.map) MESHLOOM_TRY(CheckScores(kernel.map->unmasked, kernel));
+    needs_.takes_accumulator = false;
+    arguments_ = 0;
+    MESHLOOM_TRY(Require(!kernel.products.empty() && kernel.block_rows > 0 &&
+                             kernel.block_columns > 0 && kernel.slices > 0 &&
+                             IsSize(kernel.block_rows | kernel.block_columns | kernel.slices),
+                         "attention has no product, or impossible blocks"));
+    const int64_t batch = kernel.batch(), rows = kernel.rows(), columns = kernel.columns();
+    for (const AttentionKernel::Product& product : kernel.products) {
+      MESHLOOM_TRY(CheckLoaded(product.rows, rows, kernel));
+      MESHLOOM_TRY(CheckLoaded(product.columns, columns, kernel));
+      MESHLOOM_TRY(
+          Require(product.rows.Size(Axis::kColumns) == product.columns.Size(Axis::kColumns),
+                  "a product's sides differ in depth"));
+    }
+    for (const AttentionKernel::Sum& sum : kernel.sums) {
+      if (sum.values) MESHLOOM_TRY(CheckLoaded(*sum.values, sum.down ? rows : columns, kernel));
+      MESHLOOM_TRY(UseArray(sum.result, Access::kWrite, {kF32, kF16, kBF16},
+                            {batch, sum.down ? columns : rows, sum.width()}));
+    }
+    if (const auto& softmax = kernel.softmax) {
+      MESHLOOM_TRY(UseArray(softmax->maxima, Access::kWrite, {kF32}, {batch, rows}));
+      if (softmax->least)
+        MESHLOOM_TRY(UseArray(*softmax->least, Access::kRead, {kF32}, {batch, rows}));
+    }
+    if (!kernel.map) return absl::OkStatus();
+    const int64_t row_blocks = CeilDiv(rows, kernel.block_rows);
+    MESHLOOM_TRY(UseArray(kernel.map->states, Access::kRead, {kU8},
+                          {batch, row_blocks, CeilDiv(columns, kernel.block_columns)}));
+    if (!kernel.softmax) return absl::OkStatus();
+    return UseArray(kernel.map->thresholds.value_or(-1), Access::kRead, {kF32},
+                    {batch, row_blocks});
   }
 
  private:
+  absl::Status CheckScores(const ScoreProgram& scores, const AttentionKernel& kernel) {
+    const MatrixProgram& matrix = scores.matrix;
+    MESHLOOM_TRY(CheckMatrix(matrix));
+    std::vector<ValueId> given = scores.weights;
+    if (kernel.softmax) given.push_back(matrix.element);
+    MESHLOOM_ASSIGN(const Types types, TypesOf(given, matrix.program.values));
+    const auto fits = [&](Axis axis) {
+      return matrix.Size(axis) == kernel.scores.matrix.Size(axis);
+    };
+    return Require(scores.weights.size() == kernel.sums.size() &&
+                       types == Types(types.size(), kF32) && matrix.program.stores.empty() &&
+                       std::ranges::all_of(kAxes, fits),
+                   "a score program stores, or has the wrong size or results");
+  }
+
+  absl::Status CheckLoaded(const MatrixProgram& matrix, int64_t rows,
+                           const AttentionKernel& kernel) {
+    MESHLOOM_TRY(CheckOperand(matrix, kF32));
+    const auto* load = std::get_if<LoadOp>(&matrix.program.values[matrix.element].op);
+    return Require(
+        load != nullptr && parameters_[load->from.parameter].type == kernel.operand_type &&
+            matrix.Size(Axis::kBatch) == kernel.batch() && matrix.Size(Axis::kRows) == rows,
+        "a matrix of attention is not a load of the right type and size");
+  }
+
+  absl::Status UseArray(int parameter, Access access, const Types& types, DimSpan dims) {
+    MESHLOOM_TRY(Require(InRange(parameter, parameters_.size()) &&
+                             std::ranges::count(types, parameters_[parameter].type) > 0,
+                         "there is no such parameter of the right type"));
+    return Use(parameter, access, CappedProduct(dims));
+  }
+
   absl::Status Use(int parameter, Access access, int64_t reach) {
     const Access allowed = parameters_[parameter].access;
     if (allowed != access && allowed != Access::kReadWrite) {
@@ -286,7 +352,8 @@ class KernelChecker {
                      "the reduction has no such result");
     }
     needs_.takes_accumulator = true;
-    return Require(std::get<ArgumentOp>(value.op).index == 0, "there is no such argument");
+    return Require(InRange(std::get<ArgumentOp>(value.op).index, arguments_),
+                   "there is no such argument");
   }
 
   static absl::Status CheckReductions(const TileProgram& section) {
@@ -342,6 +409,7 @@ class KernelChecker {
   const Kernel& kernel_;
   absl::Span<const KernelParameter> parameters_;
   KernelNeeds needs_;
+  int64_t arguments_ = 1;  // That a tile program may take.
 };
 
 }  // namespace

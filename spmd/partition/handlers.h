@@ -9,6 +9,9 @@ namespace meshloom {
 // For an op that is split only along parallel factors. Any other is refused.
 Instruction* PartitionByFactors(const ShardedOp& sharded);
 
+// attention.cc
+Instruction* PartitionAttention(const ShardedOp& sharded);
+
 // indexing.cc
 Instruction* PartitionDynamicSlice(const ShardedOp& sharded);
 Instruction* PartitionDynamicUpdateSlice(const ShardedOp& sharded);

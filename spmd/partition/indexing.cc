@@ -242,7 +242,9 @@ Instruction* PartitionScatter(const ShardedOp& sharded) {
     operands[0] = OnFirstDevice(builder, operands[0], identity, *indices.sharding.mesh, sharers);
   }
   Instruction* result = sharded.Clone(operands, std::move(attrs));
-  return sharded.results[0].unreduced.empty() ? sharded.CombineAlong(result, sharers) : result;
+  return sharded.results[0].unreduced.empty()
+             ? sharded.CombineAlong(result, sharers, sharded.op.called[0])
+             : result;
 }
 
 }  // namespace meshloom

@@ -86,11 +86,12 @@ Instruction* ShardedOp::GatherAlong(Instruction* x, int64_t dim, const Axes& axe
   return resharder.Reshard(builder, pieces, to, SplitReason(op)).local;
 }
 
-Instruction* ShardedOp::CombineAlong(Instruction* x, const Axes& axes) const {
+Instruction* ShardedOp::CombineAlong(Instruction* x, const Axes& axes,
+                                     Computation* combiner) const {
   const Sharding to = SharedAlong(MeshOf(*this), axes, x->shape.rank());
   ShardedValue parts{x, x->shape, to};
   parts.sharding.unreduced = axes;
-  return resharder.Reshard(builder, parts, to, SplitReason(op), op.called[0]).local;
+  return resharder.Reshard(builder, parts, to, SplitReason(op), combiner).local;
 }
 
 Instruction* ShardedOp::Identity() const { return builder.Constant(*IdentityOf(*op.called[0])); }
@@ -116,6 +117,8 @@ Instruction* PartitionByFactors(const ShardedOp& sharded) {
 
 Instruction* PartitionOp(const ShardedOp& sharded) {
   switch (sharded.op.opcode()) {
+    case Opcode::kAttention:
+      return PartitionAttention(sharded);
     case Opcode::kIota:
       return PartitionIota(sharded);
     case Opcode::kDynamicSlice:
@@ -168,7 +171,12 @@ int64_t ExchangedBytes(Resharder& resharder, const Instruction& op,
   for (const Instruction* made : local.computation().PostOrder()) {
     if (Has(*made, kCollective)) bytes += SentBytes(*made);
   }
-  return bytes;
+  if (!op.is(Opcode::kAttention)) return bytes;
+  // A ring can take the place of its gathers, and then only half of each shard travels in the open.
+  int64_t shards = 0;
+  for (const Instruction* shard : local.computation().parameters())
+    shards += shard->shape.byte_size();
+  return std::min(bytes, shards / 2);
 }
 
 Sharding LocalSide(const Instruction& edge) {

@@ -26,8 +26,8 @@ struct ShardedOp {
 
   // Concatenates, along `dim`, the `x` of each device along `axes`.
   Instruction* GatherAlong(Instruction* x, int64_t dim, const Axes& axes) const;
-  // Combines the `x` of each device along `axes`, by the op's own combiner.
-  Instruction* CombineAlong(Instruction* x, const Axes& axes) const;
+  // Combines the `x` of each device along `axes`.
+  Instruction* CombineAlong(Instruction* x, const Axes& axes, Computation* combiner) const;
   // The scalar that the op's combiner ignores.
   Instruction* Identity() const;
 };

@@ -140,7 +140,7 @@ Instruction* PartitionReduce(const ShardedOp& sharded) {
 
   Instruction* identity = sharded.Identity();
   Instruction* result = sharded.Clone({MaskPadding(builder, input, identity, reduced), identity});
-  if (unreduced.empty()) result = sharded.CombineAlong(result, axes);
+  if (unreduced.empty()) result = sharded.CombineAlong(result, axes, op.called[0]);
   if (IsSplatOf(*op.operand(1), SplatValue(*identity)->GetDouble(0))) return result;
   Instruction* init = OnFirstDevice(builder, sharded.operands[1].local, identity,
                                     *sharded.results[0].mesh, unreduced);

@@ -83,6 +83,11 @@ class Propagation {
     if (AxesSize(TilingAxes(used)) >= AxesSize(TilingAxes(arriving))) return;
     const FlowGraph::Node& node = graph_.nodes[obstacle.port.node];
     const Instruction& operand = *node.uses[obstacle.port.slot].Get();
+    // Segment ids and the like are gathered so that the work can stay split.
+    const auto* attention = std::get_if<AttentionAttrs>(&node.op->attrs.variant());
+    if (attention != nullptr && obstacle.port.slot < std::ssize(attention->operand_axes) &&
+        obstacle.dim < std::ssize(attention->operand_axes[obstacle.port.slot]))
+      return;
     const std::string axes = AxesText(*arriving.mesh, arriving.dims[obstacle.dim].axes);
     const std::string advice = node.op->is(Opcode::kCustomCall)
                                    ? "wrap the call in a shard_map, or give it a sharding rule"

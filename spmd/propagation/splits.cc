@@ -13,7 +13,9 @@
 namespace meshloom::propagation {
 namespace {
 
-bool IsMatmul(const Instruction* op) { return op != nullptr && Has(*op, kContraction); }
+bool IsMatmul(const Instruction* op) {
+  return op != nullptr && Info(op->opcode()).flops != nullptr;
+}
 
 bool Exchanges(const Factor& factor) { return factor.kind == Factor::Kind::kExchanged; }
 
@@ -75,10 +77,13 @@ std::vector<std::optional<Axes>> Collect(const OpForm& form, int slot, const Sha
   return found;
 }
 
-Axes SummedAxes(const Split& split, const ShardingRule& rule) {
+// Of the result in `slot`. Attention's gradient keeps in one result what it sums in another.
+Axes SummedAxes(const Split& split, const OpForm& form, int slot) {
   Axes summed;
-  for (size_t i = 0; i < rule.factors.size(); ++i) {
-    if (rule.factors[i].kind == Factor::Kind::kSummed) summed = JoinAxes(summed, split.factors[i]);
+  for (size_t i = 0; i < form.rule.factors.size(); ++i) {
+    if (form.rule.factors[i].kind == Factor::Kind::kSummed && !Contains(form.FactorsOf(slot), i)) {
+      summed = JoinAxes(summed, split.factors[i]);
+    }
   }
   return summed;
 }
@@ -107,7 +112,7 @@ void AdoptFactors(Split& split, const OpForm& form, int slot, const Axes& unredu
   if (Contains(rule.linear, slot)) {
     split.partial = unreduced;
   } else if (is_result && !rule.linear.empty()) {
-    split.partial = Subtract(unreduced, SummedAxes(split, rule));
+    split.partial = Subtract(unreduced, SummedAxes(split, form, slot));
   }
   split.partial = Subtract(split.partial, taken);
   taken = JoinAxes(taken, split.partial);
@@ -269,7 +274,7 @@ LayoutId Splits::LayoutAt(const Split& split, int slot) {
     Distribute(split.factors[factor], dims, form.shapes[slot], sharding);
   }
   if (slot >= form.rule.operands.size()) {
-    sharding.unreduced = JoinAxes(split.partial, SummedAxes(split, form.rule));
+    sharding.unreduced = JoinAxes(split.partial, SummedAxes(split, form, slot));
   } else if (Contains(form.rule.linear, slot)) {
     sharding.unreduced = split.partial;
   }
@@ -305,6 +310,8 @@ double Splits::CostOf(const Split& split) {
     exchanges |= Exchanges(factor) && !split.factors[i].empty();
   }
   if (IsMatmul(form.op)) {
+    // Its factors leave out the terms of its products.
+    if (form.op->is(Opcode::kAttention)) multiplies = Flops(*form.op) / 2 * share;
     cost += kCostPerMultiply * multiplies + kRepeatedMatmulCostPerByte * whole_bytes * share;
   }
   if (exchanges) {

@@ -7,6 +7,7 @@
 
 namespace meshloom {
 
+OpInfo AttentionOp();
 OpInfo ConvolutionOp();
 OpInfo RaggedDotOp();
 OpInfo ReduceWindowOp();
@@ -15,6 +16,7 @@ OpInfo SelectAndScatterOp();
 OpInfo TopKOp();
 
 inline constexpr OpInfo (*kCompositeOps[])() = {
-    ConvolutionOp, RaggedDotOp, ReduceWindowOp, RngBitGeneratorOp, SelectAndScatterOp, TopKOp};
+    AttentionOp,       ConvolutionOp,      RaggedDotOp, ReduceWindowOp,
+    RngBitGeneratorOp, SelectAndScatterOp, TopKOp};
 
 }  // namespace meshloom

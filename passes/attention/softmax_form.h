@@ -1,0 +1,38 @@
+#pragma once
+
+// Finds the sums that a running maximum can serve. For any u that is the same along a row,
+//
+//   sum(exp(x - u) * g * r) = exp(m - u) * r * sum(exp(x - m) * g),  where m = max(x)
+//
+// if r is too. The right side needs neither u nor r during the sweep, so the maximum, the sum and
+// the weighted values all come from one. If g has a product as a factor, then also
+//
+//   sum(w * dot(a, b)) = dot(a, sum(w * b))
+//
+// which turns the gradient's rowsum(dP * P) into rowsum(dO * O).
+
+#include <optional>
+
+#include "passes/attention/terms.h"
+
+namespace meshloom::attention {
+
+struct SoftmaxForm {
+  TermId logit = 0;
+  double slope = 1;
+  TermId weight = 0;  // In terms of the softmax's exponential.
+  // The factors that are the same along a row, once the logit in them is replaced by its maximum.
+  Dims row_factors;
+  bool is_gated = false;                  // A select gives zeros, whatever those factors are.
+  const ScoreProduct* product = nullptr;  // The one taken out. Its keys are then the values.
+};
+
+// `id` without the conversions that widen it.
+TermId Unwidened(const Terms& terms, TermId id);
+
+// `maxima` are the logits of the region's own maxima. Rounding to `narrow` may be skipped, since
+// the region's dots have no more precision.
+std::optional<SoftmaxForm> FindSoftmaxForm(Terms& terms, const Region& region, const Sink& sink,
+                                           DimSpan maxima, ElementType narrow);
+
+}  // namespace meshloom::attention

@@ -1,0 +1,166 @@
+#include "passes/attention/sweep.h"
+
+#include <algorithm>
+
+#include "ir/rewrite.h"
+#include "passes/attention/visibility.h"
+
+namespace meshloom::attention {
+namespace {
+
+class SweepBuilder {
+ public:
+  SweepBuilder(SweepContext& context, const Sweep& sweep)
+      : context_(context),
+        b_(context.b),
+        terms_(context.terms),
+        axes_(context.region.axes),
+        sweep_(sweep) {}
+
+  std::vector<OnAxes> Build() {
+    if (sweep_.logit) roots_.push_back(*sweep_.logit);
+    for (const Sweep::Sum& sum : sweep_.sums) roots_.push_back(sum.weight);
+    for (TermId& root : roots_) root = terms_.Convert(root, ElementType::kF32);
+    const std::vector<bool> needed = Needed(/*past_sides=*/true);
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      if (!needed[id] || terms_[id].kind != Term::Kind::kProduct) continue;
+      products_.push_back(
+          &*std::ranges::find(context_.region.products, terms_[id].source, &ScoreProduct::dot));
+      parameters_.push_back(id);
+    }
+    ChooseAxes();
+
+    for (const ScoreProduct* product : products_) {
+      form_.products.push_back({Arranged(product->queries), Arranged(product->keys)});
+    }
+    for (const Sweep::Sum& sum : sweep_.sums) {
+      form_.sums.push_back({.down = sum.down.has_value(), .type = sum.type});
+      if (sum.values != nullptr) form_.sums.back().values = Arranged(*sum.values);
+    }
+    if (sweep_.logit) {
+      form_.softmax = {sweep_.slope.value_or(1)};
+      parameters_.push_back(terms_.Exponential());
+    }
+    form_.precision = context_.precision;
+    BuildFunction();
+    if (!context_.visibility) context_.visibility = EstimateVisibility(form_);
+    form_.visibility = *context_.visibility;
+
+    std::vector<OnAxes> results;
+    for (Instruction* result : ResultsOf(b_, form_.Build(b_))) {
+      results.push_back({result, Pick(order_, form_.ResultAxes(results.size()))});
+    }
+    return results;
+  }
+
+ private:
+  // What is the same for a whole row or column is worked out beforehand.
+  bool IsSide(const Term& term) const {
+    if (term.streamed || term.is(Opcode::kConstant)) return false;
+    return term.kind != Term::Kind::kOp || !axes_.Meet(term.axes, rows_) ||
+           !axes_.Meet(term.axes, context_.region.keys);
+  }
+
+  std::vector<bool> Needed(bool past_sides) const {
+    std::vector<bool> needed(terms_.all().size());
+    for (const TermId root : roots_) needed[root] = true;
+    for (TermId id = needed.size(); id-- > 0;) {
+      if (!needed[id] || (!past_sides && IsSide(terms_[id]))) continue;
+      for (const TermId operand : terms_[id].operands) needed[operand] = true;
+    }
+    return needed;
+  }
+
+  // An axis counts rows if all of them meet the same keys and values, and every sum over queries
+  // sweeps it. So grouped queries are more rows.
+  void ChooseAxes() {
+    Dims columns = axes_.Refined(context_.region.keys);
+    rows_ = axes_.Without(context_.region.space, columns);
+    for (const ScoreProduct* product : products_)
+      rows_ = axes_.Without(rows_, product->keys.layout);
+    for (const Sweep::Sum& sum : sweep_.sums) {
+      if (sum.down) {
+        rows_ = axes_.Common(rows_, *sum.down);
+      } else if (sum.values != nullptr) {
+        rows_ = axes_.Without(rows_, sum.values->layout);
+      }
+    }
+    for (Dims* side : {&rows_, &columns}) {
+      std::ranges::stable_sort(*side, {}, [&](int64_t axis) { return axes_.sizes()[axis]; });
+    }
+    const Dims batch = axes_.Without(context_.region.space, Concat(rows_, columns));
+    order_ = Concat(batch, rows_, columns);
+    form_.sizes = Pick(axes_.sizes(), order_);
+    form_.batch_rank = batch.size();
+    form_.row_rank = rows_.size();
+  }
+
+  // From the region's numbers for axes to the op's.
+  OnAxes Renumbered(OnAxes array) const {
+    for (int64_t& axis : array.axes) axis = std::ranges::find(order_, axis) - order_.begin();
+    return array;
+  }
+
+  OnAxes Arranged(const Matrix& matrix) const {
+    OnAxes arranged = Renumbered(ArrangeMatrix(context_, matrix, order_));
+    arranged.value = b_.Convert(arranged.value, context_.operand_type);
+    return arranged;
+  }
+
+  void BuildFunction() {
+    const std::vector<bool> needed = Needed(/*past_sides=*/false);
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      if (!needed[id] || !IsSide(terms_[id])) continue;
+      const OnAxes side = terms_.Materialize(b_, id);
+      const Dims axes = axes_.Common(order_, side.axes);
+      form_.sides.push_back(Renumbered({side.Spread(b_, axes, axes_.sizes()), axes}));
+      parameters_.push_back(id);
+    }
+    form_.function = b_.computation().parent().AddComputation("scores");
+    Builder inside(*form_.function, b_.origin());
+    Instructions built(needed.size());
+    for (const TermId id : parameters_)
+      built[id] = inside.Parameter(Shape::Scalar(terms_[id].type));
+    const auto pick = [&](const Dims& ids) {
+      Instructions picked;
+      for (const TermId id : ids) picked.push_back(built[id]);
+      return picked;
+    };
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      if (!needed[id] || built[id] != nullptr) continue;
+      const Term& term = terms_[id];
+      built[id] =
+          inside.Add(term.opcode, Shape::Scalar(term.type), pick(term.operands), term.attrs);
+    }
+    form_.function->set_root(inside.Tuple(pick(roots_)));
+  }
+
+  SweepContext& context_;
+  Builder& b_;
+  Terms& terms_;
+  const ScoreAxes& axes_;
+  const Sweep& sweep_;
+  Dims roots_;
+  std::vector<const ScoreProduct*> products_;
+  Dims parameters_;
+  Dims rows_;
+  Dims order_;  // The op's axes.
+  Attention form_;
+};
+
+}  // namespace
+
+OnAxes ArrangeMatrix(const SweepContext& context, const Matrix& matrix, DimSpan order) {
+  const ScoreAxes& axes = context.region.axes;
+  const Dims own = axes.Common(order, matrix.layout);
+  Instruction* value = axes.Unfold(context.b, matrix.value, matrix.layout)
+                           .Spread(context.b, axes.Union(own, matrix.depth), axes.sizes());
+  return {context.b.Reshape(value, Concat(Pick(axes.sizes(), own), {axes.SizeOf(matrix.depth)})),
+          own};
+}
+
+std::vector<OnAxes> BuildSweep(SweepContext& context, const Sweep& sweep) {
+  return SweepBuilder(context, sweep).Build();
+}
+
+}  // namespace meshloom::attention

@@ -1,0 +1,178 @@
+#include "passes/attention/terms.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/analysis/queries.h"
+#include "ir/ops/op_table.h"
+
+namespace meshloom::attention {
+namespace {
+
+// Past these, what does not follow from a product is read from memory. Dropout's random bits fit.
+constexpr int kDeepestTerm = 400;
+constexpr size_t kMostTerms = 1024;
+
+bool HasWholeBytes(const Instruction* value) { return BitWidth(value->type()) >= 8; }
+
+}  // namespace
+
+SinkSet Terms::NeedsOf(const Instruction& value) const {
+  return value.id() < std::ssize(needs_) ? needs_[value.id()] : 0;
+}
+
+TermId Terms::Intern(Term term) {
+  const ScoreAxes& axes = region_.axes;
+  for (const TermId operand : term.operands) {
+    term.axes = axes.Union(term.axes, terms_[operand].axes);
+    term.streamed |= terms_[operand].streamed;
+    term.needs |= terms_[operand].needs;
+  }
+  const auto same = std::ranges::find_if(terms_, [&](const Term& other) {
+    return other.kind == term.kind && other.opcode == term.opcode && other.type == term.type &&
+           other.operands == term.operands && other.source == term.source &&
+           other.attrs == term.attrs && axes.Refined(other.axes) == axes.Refined(term.axes);
+  });
+  if (same != terms_.end()) return same - terms_.begin();
+  terms_.push_back(std::move(term));
+  return terms_.size() - 1;
+}
+
+TermId Terms::Array(Instruction* value, DimSpan layout) {
+  return Intern({.kind = Term::Kind::kArray,
+                 .type = value->type(),
+                 .source = value,
+                 .axes = {layout.begin(), layout.end()},
+                 .needs = NeedsOf(*value)});
+}
+
+TermId Terms::Exponential() {
+  return Intern({.kind = Term::Kind::kExponential, .axes = region_.space, .streamed = true});
+}
+
+TermId Terms::Constant(ElementType type, double value) {
+  return Op(Opcode::kConstant, type, {}, ConstantAttrs{Literal::Scalar(type, value)});
+}
+
+TermId Terms::Op(Opcode opcode, ElementType type, Dims operands, Attrs attrs) {
+  if (opcode == Opcode::kDivide && type == ElementType::kF32) {
+    if (const std::optional<TermId> product = WithoutDivision(operands)) return *product;
+  }
+  return Intern(
+      {.type = type, .opcode = opcode, .attrs = std::move(attrs), .operands = std::move(operands)});
+}
+
+// A division costs as much as the rest of a softmax, so scores are multiplied by the reciprocal of
+// a constant or of a row's sum.
+std::optional<TermId> Terms::WithoutDivision(const Dims& operands) {
+  constexpr ElementType kType = ElementType::kF32;
+  if (!terms_[operands[0]].streamed) return std::nullopt;
+  const TermId divisor = operands[1];
+  TermId reciprocal = 0;
+  if (const std::optional<double> value = ValueOf(divisor)) {
+    if (!std::isnormal(1 / static_cast<float>(*value))) return std::nullopt;
+    reciprocal = Constant(kType, 1 / *value);
+  } else if (terms_[divisor].needs != 0 && !VariesByKey(divisor)) {
+    reciprocal = Op(Opcode::kDivide, kType, {Constant(kType, 1), divisor});
+  } else {
+    return std::nullopt;
+  }
+  return Op(Opcode::kMultiply, kType, {operands[0], reciprocal});
+}
+
+TermId Terms::Convert(TermId id, ElementType type) {
+  return terms_[id].type == type ? id : Op(Opcode::kConvert, type, {id});
+}
+
+TermId Terms::Substitute(TermId id, TermId from, TermId to) {
+  absl::flat_hash_map<TermId, TermId> done = {{from, to}};
+  return Substitute(id, done);
+}
+
+TermId Terms::Substitute(TermId id, absl::flat_hash_map<TermId, TermId>& done) {
+  if (const auto known = done.find(id); known != done.end()) return known->second;
+  const Term& term = terms_[id];
+  if (!term.streamed || term.kind != Term::Kind::kOp) return id;
+  Dims operands = term.operands;
+  for (TermId& operand : operands) operand = Substitute(operand, done);
+  return done[id] = Op(term.opcode, term.type, std::move(operands), term.attrs);
+}
+
+std::optional<double> Terms::ValueOf(TermId id) const {
+  if (!terms_[id].is(Opcode::kConstant)) return std::nullopt;
+  return terms_[id].attrs.as<ConstantAttrs>().value->GetDouble(0);
+}
+
+bool Terms::VariesByKey(TermId id) const {
+  return region_.axes.Meet(terms_[id].axes, region_.keys);
+}
+
+// Recursive, to a fixed depth beyond the region's members.
+TermId Terms::Of(Instruction& value, DimSpan layout, int depth) {
+  const Dims refined = region_.axes.Refined(layout);
+  if (const auto known = found_.find({&value, refined}); known != found_.end())
+    return known->second;
+  const std::optional<TermId> inside = Inside(value, refined, depth + 1);
+  return found_[{&value, refined}] = inside ? *inside : Array(&value, refined);
+}
+
+std::optional<TermId> Terms::Inside(Instruction& value, const Dims& layout, int depth) {
+  ScoreAxes& axes = region_.axes;
+  if (region_.IsProduct(value)) {
+    return Convert(Intern({.kind = Term::Kind::kProduct,
+                           .source = &value,
+                           .axes = region_.space,
+                           .streamed = true,
+                           .needs = NeedsOf(value)}),
+                   value.type());
+  }
+  if (const std::optional<Literal> splat = SplatValue(value)) {
+    return Op(Opcode::kConstant, value.type(), {}, ConstantAttrs{splat});
+  }
+  const bool is_wide = axes.Meet(layout, region_.keys) && axes.Meet(layout, region_.queries);
+  const bool is_worth_it = (is_wide || value.is(Opcode::kBroadcast)) && depth < kDeepestTerm &&
+                           terms_.size() < kMostTerms &&
+                           std::ranges::all_of(value.operands(), HasWholeBytes);
+  if (!is_worth_it && !region_.layouts.contains(&value)) return std::nullopt;
+
+  if (Rearranges(value) || value.is(Opcode::kBroadcast)) {
+    const std::optional<Dims> before = axes.OfOperand(value, layout);
+    return before ? std::optional(Of(*value.operand(0), *before, depth)) : std::nullopt;
+  }
+  if (value.is(Opcode::kIota)) {
+    const std::optional<std::vector<Dims>> by_dim = axes.ByDim(layout, value.dims());
+    if (!by_dim) return std::nullopt;
+    return Intern({.kind = Term::Kind::kPosition,
+                   .type = value.type(),
+                   .axes = (*by_dim)[value.as<IotaAttrs>().dimension]});
+  }
+  if (!KeepsPlaces(value)) return std::nullopt;
+  Dims operands;
+  for (Instruction* operand : value.operands()) {
+    operands.push_back(Of(*operand, operand->shape.rank() > 0 ? layout : Dims(), depth));
+  }
+  return OnlyAnnotates(value) ? operands[0]
+                              : Op(value.opcode(), value.type(), operands, value.attrs);
+}
+
+OnAxes Terms::Materialize(Builder& b, TermId id) {
+  if (const auto known = materialized_.find(id); known != materialized_.end()) return known->second;
+  const ScoreAxes& axes = region_.axes;
+  const Term& term = terms_[id];
+  OnAxes made = {.axes = axes.Refined(term.axes)};
+  if (term.kind == Term::Kind::kArray) {
+    made = axes.Unfold(b, term.source, term.axes);
+  } else if (term.kind == Term::Kind::kPosition) {
+    made = axes.Unfold(b, b.Iota({term.type, {axes.SizeOf(term.axes)}}, 0), term.axes);
+  } else {
+    Instructions operands;
+    for (const TermId operand : term.operands) {
+      operands.push_back(Materialize(b, operand).Spread(b, made.axes, axes.sizes()));
+    }
+    made.value =
+        b.Add(term.opcode, {term.type, Pick(axes.sizes(), made.axes)}, operands, term.attrs);
+  }
+  return materialized_[id] = made;
+}
+
+}  // namespace meshloom::attention
