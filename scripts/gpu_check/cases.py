@@ -38,6 +38,8 @@ MATMUL_SIZES = {
     "small": [(48, 32, 16), (9, 21, 5)],
 }
 CONTRACTION_SIZES = {"full": (4096, 3072, 4096), "small": (64, 256, 256)}
+# The length, and how many copies of the problem fill the GPU.
+ATTENTION_SIZES = {"full": (1021, 32), "small": (150, 1)}
 
 
 @dataclasses.dataclass
@@ -165,6 +167,43 @@ def contractions(scale: str) -> Iterator[Case]:
         )
         expected = list(map(np.asarray, jax.jit(function)(seed)))
         yield Case(f"contractions/{scale}/{name}", function, [seed], expected, ["--atol=0"])
+
+
+def attended(dtype: Any, head: int, decodes: bool, size: tuple[int, int], seed: Any) -> Any:
+    """Samples of the result, and of the gradients unless it decodes, each as a share of its peak."""
+    length, copies = size
+    queries, keys = (1, 4 * length) if decodes else (length, length)
+
+    def operand(salt: int, positions: int, heads: int) -> jax.Array:
+        x = scrambled(seed * salt, positions, heads * head).reshape(positions, heads, head)
+        return lax.optimization_barrier(jnp.broadcast_to(x.astype(dtype), (copies, *x.shape)))
+
+    def attend(*operands: jax.Array) -> jax.Array:
+        filled = jnp.full(copies, keys - length // 2) if decodes else None
+        # The scale makes a few keys of each row stand out, so that losing one shows.
+        return jax.nn.dot_product_attention(
+            *operands, scale=4 / head**0.5, is_causal=not decodes, key_value_seq_lengths=filled
+        )
+
+    y, backward = jax.vjp(attend, operand(1, queries, 4), operand(3, keys, 2), operand(5, keys, 2))
+    results = [y] if decodes else [y, *backward(operand(7, queries, 4))]
+    results = [x.astype(F32)[:, ::29] for x in lax.optimization_barrier(results)]
+    return [bound(x, 0) / jnp.abs(x).max() for x in results for bound in (jnp.min, jnp.max)]
+
+
+def attentions(scale: str) -> Iterator[Case]:
+    """Each type of the attention kernel, against one copy of the problem in f32."""
+    seed, size = np.array(0x1234567, np.uint32), ATTENTION_SIZES[scale]
+    for name, dtype, head, decodes, flags in [
+        ("bf16", BF16, 128, False, ["--atol=0.02"]),
+        ("bf16_decode", BF16, 128, True, ["--atol=0.02"]),
+        ("f32", F32, 40, False, ["--atol=1e-4"]),
+        ("tf32", F32, 64, False, ["--atol=0.005", "--allow-tf32"]),
+    ]:
+        exact = jax.jit(functools.partial(attended, F32, head, decodes, (size[0], 1)))
+        function = functools.partial(attended, dtype, head, decodes, size)
+        expected = list(map(np.asarray, exact(seed)))
+        yield Case(f"attention/{scale}/{name}", function, [seed], expected, flags)
 
 
 def attention(q: jax.Array, k: jax.Array, v: jax.Array) -> Any:

@@ -63,6 +63,18 @@ def workloads(unit: int, gpus: int) -> dict[str, Workload]:
         layouts = ("NHWC", "OHWI", "NHWC")
         return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=layouts)
 
+    def attention(q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
+        # JAX is timed with cuDNN's kernels; meshloom gets the plain ops.
+        how: Any = "cudnn" if jax.default_backend() == "gpu" else "xla"
+        return jax.nn.dot_product_attention(q, k, v, is_causal=q.shape[1] > 1, implementation=how)
+
+    def attention_train(*operands: jax.Array) -> Any:
+        y, backward = jax.vjp(attention, *operands)
+        return backward(y)
+
+    def heads(batch: int, queries: int, keys: int) -> list[jax.ShapeDtypeStruct]:
+        return [array(batch, queries, 32, unit // 8), *[array(batch, keys, 8, unit // 8)] * 2]
+
     tokens, width, hidden = 8 * unit, 4 * unit, 2 * unit * gpus
     x = array(tokens, width, on=by_row)
     up, down = array(width, hidden, on=by_column), array(hidden, width, on=by_row)
@@ -101,6 +113,9 @@ def workloads(unit: int, gpus: int) -> dict[str, Workload]:
         "quantize_fp8": (quantize, [array(tokens, tokens), array()]),
         "pad": (lambda a: jnp.pad(a, ((0, 1), (0, 3))), [rows]),
         "transpose": (jnp.transpose, [rows]),
+        "attention": (attention, heads(1, tokens, tokens)),
+        "attention_train": (attention_train, heads(1, tokens, tokens)),
+        "attention_decode": (attention, heads(4, 1, tokens)),
     }
 
 

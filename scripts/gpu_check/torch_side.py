@@ -26,6 +26,19 @@ def matmul_fp8(x: Any, w: Any) -> Any:
     return torch._scaled_mm(x, w.T, one, one, out_dtype=torch.bfloat16)
 
 
+def attention(*arrays: Any) -> Any:
+    q, k, v = (each.transpose(1, 2) for each in arrays)
+    return functional.scaled_dot_product_attention(
+        q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True
+    )
+
+
+def attention_train(*arrays: Any) -> Any:
+    operands = [each.detach().requires_grad_() for each in arrays]
+    y = attention(*operands)
+    return torch.autograd.grad(y, operands, y)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gather_matmul_tp": torch.matmul,
     "matmul_scatter_tp": torch.matmul,
@@ -46,6 +59,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quantize_fp8": lambda x, scale: (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn),
     "pad": lambda x: functional.pad(x, (0, 3, 0, 1)),
     "transpose": lambda x: x.T.contiguous(),
+    "attention": attention,
+    "attention_train": attention_train,
+    "attention_decode": attention,
 }
 
 

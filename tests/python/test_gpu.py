@@ -44,6 +44,7 @@ def gpu_check(packed, results, groups, *options, emulator=()):
         "nccl",
         "matmuls",
         "contractions",
+        "attention",
         "jax",
         "sanitizer",
         "backend",
@@ -58,7 +59,7 @@ def gpu_check(packed, results, groups, *options, emulator=()):
 
 def test_gpu_check_passes_and_gives_each_prediction_beside_its_measurement(packed, tmp_path):
     status, record, text = gpu_check(
-        packed, tmp_path, ["nccl", "matmuls", "contractions", "jax", "benchmarks"]
+        packed, tmp_path, ["nccl", "matmuls", "contractions", "attention", "jax", "benchmarks"]
     )
     assert status == 0, (tmp_path / "failures.log").read_text()
     assert {"predicted", "meshloom", "JAX"} <= record["seconds"]["matmul_fp8"].keys()
