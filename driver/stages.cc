@@ -5,6 +5,7 @@
 #include "ir/ops/decompose.h"
 #include "passes/attention/fuse_attention.h"
 #include "passes/attention/plan_attention.h"
+#include "passes/attention/sink_masks.h"
 #include "passes/cse.h"
 #include "passes/dce.h"
 #include "passes/expand_cumulative_inits.h"
@@ -107,6 +108,7 @@ Passes ExpandStage() {
 
 Passes AttentionStage() {
   return {
+      {"sink-masks", SinkMasks, kCountsReaders},
       {"fuse-attention", FuseAttention, kCountsReaders},
   };
 }

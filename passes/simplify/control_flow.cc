@@ -6,7 +6,7 @@
 
 #include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
-#include "passes/dce.h"
+#include "passes/repack.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {
@@ -115,41 +115,6 @@ Dims CarriedElements(const Instruction& loop) {
   return indices;
 }
 
-Instruction* TupleOf(const Instruction& tuple, DimSpan indices, Builder& b) {
-  Instructions elements;
-  for (int64_t index : indices) elements.push_back(tuple.operand(index));
-  return b.Tuple(elements);
-}
-
-// Element `index` of the old state, given the new one. One that nothing needs gets a placeholder.
-Instruction* OldElement(const Instruction& loop, int64_t index, const Dims& carried,
-                        Instruction* state, Builder& b) {
-  const auto place = std::lower_bound(carried.begin(), carried.end(), index);
-  if (place != carried.end() && *place == index) return b.Element(state, place - carried.begin());
-  const Instruction& initial = *loop.operand(0)->operand(index);
-  if (initial.shape.is_token()) return b.Add(kAfterAll, InstructionSpan());
-  return IsFreeToRebuild(initial) ? Rebuild(initial, b.computation())
-                                  : b.Uninitialized(initial.shape);
-}
-
-// A copy of the condition or body of `loop` that works on the `carried` elements alone.
-Computation* WithSmallerState(const Instruction& loop, const Computation& original,
-                              const Dims& carried, const Shape& shape) {
-  Computation* copy = original.parent().CloneComputation(original);
-  Instruction* old_state = copy->parameters()[0];
-  Builder b(*old_state);
-  Instruction* state = b.Parameter(shape, old_state->name);
-  for (Instruction* reader : Instructions(old_state->users())) {
-    Instruction* element = OldElement(loop, IndexOf(*reader), carried, state, b);
-    element->name = reader->name;
-    reader->ReplaceWith(element);
-  }
-  if (&original == loop.called[1]) copy->set_root(TupleOf(*copy->root(), carried, b));
-  RemoveDeadInstructions(*copy);
-  copy->Remove(old_state);
-  return copy;
-}
-
 // Drops state that nothing needs, and constants that are only passed around.
 Instruction* ShrinkState(const Instruction& op, Builder& b) {
   if (!HasOpenState(op) || !HasFlatState(op) ||
@@ -159,16 +124,15 @@ Instruction* ShrinkState(const Instruction& op, Builder& b) {
   const Dims carried = CarriedElements(op);
   if (carried.size() == op.shape.elements().size()) return nullptr;
 
-  Instruction* initial = TupleOf(*op.operand(0), carried, b);
-  Instruction* loop = b.Add(kWhile, {initial}, op.attrs,
-                            {WithSmallerState(op, *op.called[0], carried, initial->shape),
-                             WithSmallerState(op, *op.called[1], carried, initial->shape)});
-  loop->name = op.name;
-  Instructions elements;
-  for (int64_t i = 0; i < op.shape.elements().size(); ++i) {
-    elements.push_back(OldElement(op, i, carried, loop, b));
-  }
-  return b.Tuple(elements);
+  // An element that nothing needs gets a placeholder.
+  const auto remake = [&](int64_t index, Instruction* /*state*/, Builder& at) {
+    const Instruction& initial = *op.operand(0)->operand(index);
+    if (initial.shape.is_token()) return at.Add(kAfterAll, InstructionSpan());
+    return IsFreeToRebuild(initial) ? Rebuild(initial, at.computation())
+                                    : at.Uninitialized(initial.shape);
+  };
+  const Repacking smaller = {.kept = carried, .remake = remake};
+  return Unpacked(RepackedLoop(op, smaller, b), op.shape.elements().size(), smaller, b);
 }
 
 }  // namespace

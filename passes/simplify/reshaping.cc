@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/analysis/reshapes.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {
@@ -20,22 +21,8 @@ Dims NonUnitDims(DimSpan sizes, DimSpan dims) {
 
 Dims NonUnitDims(DimSpan sizes) { return NonUnitDims(sizes, Sequence(0, sizes.size())); }
 
-// Where each of `dims` of its operand ends up, if `reshape` neither splits nor merges any of them.
 std::optional<Dims> ThroughReshape(const Instruction& reshape, DimSpan dims) {
-  const Dims& from = reshape.operand(0)->dims();
-  const Dims from_strides = RowMajorStrides(from);
-  const Dims to_strides = RowMajorStrides(reshape.dims());
-  Dims places;
-  for (int64_t dim : dims) {
-    int64_t place = 0;
-    while (place < to_strides.size() &&
-           (reshape.shape.dim(place) != from[dim] || to_strides[place] != from_strides[dim])) {
-      ++place;
-    }
-    if (place == to_strides.size()) return std::nullopt;
-    places.push_back(place);
-  }
-  return places;
+  return DimsAfterReshape(reshape.operand(0)->dims(), reshape.dims(), dims);
 }
 
 // Any selection from an array whose elements are all one scalar is that scalar again.
