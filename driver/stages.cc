@@ -6,6 +6,7 @@
 #include "passes/attention/fuse_attention.h"
 #include "passes/attention/plan_attention.h"
 #include "passes/attention/sink_masks.h"
+#include "passes/attention/split_joined_scores.h"
 #include "passes/cse.h"
 #include "passes/dce.h"
 #include "passes/expand_cumulative_inits.h"
@@ -109,6 +110,7 @@ Passes ExpandStage() {
 Passes AttentionStage() {
   return {
       {"sink-masks", SinkMasks, kCountsReaders},
+      {"split-joined-scores", SplitJoinedScores, kCountsReaders},
       {"fuse-attention", FuseAttention, kCountsReaders},
   };
 }
