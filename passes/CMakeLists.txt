@@ -1,1 +1,2 @@
 meshloom_library(passes meshloom_ir meshloom_target)
+target_link_libraries(meshloom_passes PRIVATE nlohmann_json::nlohmann_json)

@@ -9,6 +9,7 @@
 #include "ir/builder.h"
 #include "ir/ops/composite/rng.h"
 #include "ir/ops/op_table.h"
+#include "passes/import/cudnn_attention.h"
 #include "passes/import/gamma_functions.h"
 
 namespace meshloom {
@@ -65,6 +66,14 @@ absl::StatusOr<Instruction*> Threefry(const Instruction& call, PassContext& /*co
   return builder.Tuple(Threefry2x32(builder, words));
 }
 
+absl::StatusOr<Instruction*> CudnnAttention(const Instruction& call, PassContext& /*context*/) {
+  const absl::StatusOr<Instruction*> value = ExpandCudnnAttention(call);
+  if (value.ok()) return value;
+  return absl::Status(
+      value.status().code(),
+      absl::StrCat(TargetOf(call), " is not supported: ", value.status().message()));
+}
+
 // Zeros in place of arrays whose contents are unspecified, so that every run gives the same bits.
 Instruction* Blank(Builder& builder, const Shape& shape) {
   if (shape.is_array()) return builder.FillInteger(shape, 0);
@@ -115,6 +124,7 @@ constexpr KnownTarget kKnownTargets[] = {
     {"cpu_digamma_ffi", OfFloats<Digamma>},
     {"cu_digamma_ffi", OfFloats<Digamma>},
     {"cu_threefry2x32_ffi", Threefry},
+    {"__cudnn$fmha*", CudnnAttention},
     {"annotate_device_placement", Placement},
     {"MoveToHost", Placement},
     {"MoveToDevice", Identity},
@@ -127,7 +137,10 @@ constexpr KnownTarget kKnownTargets[] = {
     {"xla_ffi_partitioned_python_*", Callback},
     {"xla_buffer_python_*", Callback},
     {"InspectSharding", Callback},
-    {"CustomSPMDPartitioning", nullptr, "partitioning rules that are Python callbacks"},
+    {"CustomSPMDPartitioning", nullptr,
+     "partitioning rules that are Python callbacks, since the text does not say what they compute. "
+     "If this is cuDNN's attention, call it inside a shard_map over every mesh axis, or ask for "
+     "implementation='xla', which meshloom fuses"},
     {"lapack_*", nullptr, kFactorizations},
     {"blas_*", nullptr, kFactorizations},
     {"cusolver_*", nullptr, kFactorizations},
