@@ -51,18 +51,18 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
   }
   Trial pure = trial.Clone();
   const bool has_effects = pure.DropEffects();
-  const Tolerances exact = {0, 0};
+  const Tolerances allowed = IsAttention(trial.seed) ? Tolerances() : Tolerances{0, 0};
   CheckOptions options = {.seed = trial.seed, .load = {.timeout_seconds = 30}};
   if (backend == BackendKind::kReference) {
     job.module = {"random.hlo", Print(*pure.module)};
-    return CheckPasses(job, *pure.module, trial.arguments, exact, options);
+    return CheckPasses(job, *pure.module, trial.arguments, allowed, options);
   }
   MESHLOOM_ASSIGN(Program program, Compile(job));
   if (backend == BackendKind::kCuda) MESHLOOM_TRY(CompileKernels(program));
   EffectLog log(trial);
   options.custom_calls[kRecordTarget] = log.Handler();
   MESHLOOM_ASSIGN(const Verdict verdict,
-                  CheckProgram(program, backend, *pure.module, trial.arguments, exact, options));
+                  CheckProgram(program, backend, *pure.module, trial.arguments, allowed, options));
   if (verdict.mismatches.empty()) {
     MESHLOOM_TRY(log.ExpectRunsOf(trial.effects));
     return verdict;

@@ -26,6 +26,7 @@ struct Settings {
   BackendKind backend = BackendKind::kCpu;
   std::string folder = "random-failures";
   bool full_size = false;
+  bool only_attention = false;
   int examples = 1;
   int timeout_seconds = 120;
 };
@@ -76,8 +77,8 @@ absl::Status Save(const Trial& trial, const std::string& message, const Settings
     for (const Literal& value : trial.arguments)
       inputs.push_back({absl::StrCat("arg", inputs.size()), value});
     MESHLOOM_TRY(WriteTensorFile(stem + ".safetensors", inputs));
-    text = absl::StrCat("// meshloom run ", stem, ".hlo --inputs=", stem,
-                        ".safetensors --check --rtol=0 --atol=0 --seed=", trial.seed,
+    text = absl::StrCat("// meshloom run ", stem, ".hlo --inputs=", stem, ".safetensors --check",
+                        IsAttention(trial.seed) ? "" : " --rtol=0 --atol=0", " --seed=", trial.seed,
                         " --backend=", Name(settings.backend));
   }
   absl::StrAppend(&text, " ", Flags(trial, settings.backend), "\n");
@@ -90,7 +91,9 @@ absl::Status Save(const Trial& trial, const std::string& message, const Settings
 absl::StatusOr<bool> TryAll(const Settings& settings) {
   std::map<std::string, int64_t> kinds;
   int64_t failures = 0;
-  for (uint64_t seed = settings.first_seed; seed < settings.first_seed + settings.count; ++seed) {
+  const uint64_t step = settings.only_attention ? kAttentionPeriod : 1;
+  for (int64_t i = 0; i < settings.count; ++i) {
+    const uint64_t seed = (settings.first_seed + step - 1) / step * step + i * step;
     absl::StatusOr<Trial> trial = Generate(seed, settings.full_size);
     if (!trial.ok()) return InternalError("seed ", seed, ": ", trial.status().message());
     std::string message = CheckApart(*trial, settings);
@@ -133,6 +136,7 @@ int main(int argc, char** argv) {
       ->check(CLI::IsMember(backends));
   app.add_flag("--full-size", settings.full_size,
                "Only compile, at real sizes on up to 512 devices");
+  app.add_flag("--attention", settings.only_attention, "Only the programs that are attention");
   app.add_option("--failures", settings.folder, "The folder for shrunk failures");
   app.add_option("--examples", settings.examples, "How many failures of each kind to shrink");
   app.add_option("--timeout", settings.timeout_seconds, "Seconds after which a program has hung");

@@ -49,9 +49,10 @@ TEST(RandomPrograms, UseEveryOp) {
     ASSERT_TRUE(trial.ok()) << "seed " << seed << ": " << trial.status();
     for (const std::string& name : OpNames(*trial->module)) unused.erase(name);
   }
-  // Passes make the first five. The last needs replicas.
-  EXPECT_THAT(unused, testing::UnorderedElementsAre("cumulative", "device-value", "fusion",
-                                                    "uninitialized", "windows", "replica-id"));
+  // Passes make all but the last, which needs replicas.
+  EXPECT_THAT(unused,
+              testing::UnorderedElementsAre("attention", "cumulative", "device-value", "fusion",
+                                            "uninitialized", "windows", "replica-id"));
 }
 
 TEST(RandomPrograms, ReachEveryFormOfContractionKernel) {
@@ -73,6 +74,26 @@ TEST(RandomPrograms, ReachEveryFormOfContractionKernel) {
   EXPECT_THAT(forms,
               testing::IsSupersetOf({"streamed", "tiled", "sliced", "row groups", "depth groups",
                                      "bf16", "f16", "f32", "f64", "s8", "s32"}));
+}
+
+TEST(RandomPrograms, ReachEveryFormOfAttentionKernel) {
+  std::set<std::string> forms;
+  for (uint64_t i = 1; i <= 60; ++i) {
+    const Trial trial = *Generate(i * kAttentionPeriod);
+    const Program program =
+        *Compile({{"random.hlo", Print(*trial.module)}, *LoadTarget("h100"), trial.options});
+    for (const Kernel& kernel : program.host.kernels) {
+      const auto* body = std::get_if<AttentionKernel>(&kernel.body);
+      if (body == nullptr) continue;
+      forms.emplace(Name(body->operand_type));
+      if (body->softmax) forms.insert("softmax");
+      if (body->products.size() > 1) forms.insert("gradient");
+      if (body->map) forms.insert("skipping");
+      if (trial.module->num_partitions > 1) forms.insert("split");
+    }
+  }
+  EXPECT_THAT(forms, testing::IsSupersetOf(
+                         {"softmax", "gradient", "skipping", "split", "bf16", "f16", "f32"}));
 }
 
 TEST(RandomPrograms, DependOnlyOnTheSeed) {

@@ -13,7 +13,7 @@
 
 namespace meshloom::random_programs {
 
-// A program whose results are exactly defined, with its arguments and how to compile it.
+// A program, with its arguments and how to compile it.
 struct Trial {
   std::unique_ptr<Module> module;
   std::vector<Literal> arguments;
@@ -32,6 +32,11 @@ struct Trial {
 
 // Of the custom calls that are the effects. Each takes a token and an array, and gives a token.
 inline constexpr char kRecordTarget[] = "record";
+
+// The programs with these seeds are attention. No order of a softmax's sums is exact, so they alone
+// are allowed what rounding explains.
+inline constexpr uint64_t kAttentionPeriod = 12;
+inline bool IsAttention(uint64_t seed) { return seed % kAttentionPeriod == 0; }
 
 absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size = false);
 

@@ -56,14 +56,6 @@ Computation* Body(Scope& s, const Shape& input, const Shape& results, bool in_st
   return &inner.b.computation();
 }
 
-Computation* CountsTo(Scope& s, const Shape& state, int64_t limit, int64_t step) {
-  Builder test(*s.b.computation().parent().AddComputation("test"));
-  Instruction* count = test.Element(test.Parameter(state), 0);
-  test.computation().set_root(
-      test.Compare(step > 0 ? Comparison::kLt : Comparison::kGt, count, test.Index(limit)));
-  return &test.computation();
-}
-
 void While(Scope& s) {
   if (s.place.depth >= kMaxDepth) return;
   const int64_t step = s.draw.OneOf({1, 1, 1, 2, -1});
@@ -74,7 +66,7 @@ void While(Scope& s) {
   state.insert(state.begin(), {start});
   Instruction* initial = TupleOf(s, state);
 
-  Computation* test = CountsTo(s, initial->shape, limit, step);
+  Computation* test = CountsTo(s, initial->shape, 0, limit, step);
   Computation* body =
       Body(s, initial->shape, initial->shape, counted || s.place.manual.empty(), step);
   KeepElements(s, s.b.Add(kWhile, {initial}, WhileAttrs{}, {test, body}));
@@ -131,7 +123,7 @@ void Effect(Scope& s) {
   const int64_t trips = s.draw.Integer(0, 3);
   for (int64_t i = 0; i < trips; ++i) calls.insert(calls.end(), {name + "a", name + "b"});
   token = s.b.Element(s.b.Add(kWhile, {initial}, WhileAttrs{},
-                              {CountsTo(s, initial->shape, trips, 1), &inner.b.computation()}),
+                              {CountsTo(s, initial->shape, 0, trips, 1), &inner.b.computation()}),
                       1);
 }
 
@@ -140,6 +132,14 @@ void Barrier(Scope& s) {
 }
 
 }  // namespace
+
+Computation* CountsTo(Scope& s, const Shape& state, int64_t counter, int64_t limit, int64_t step) {
+  Builder test(*s.b.computation().parent().AddComputation("test"));
+  Instruction* count = test.Element(test.Parameter(state), counter);
+  test.computation().set_root(
+      test.Compare(step > 0 ? Comparison::kLt : Comparison::kGt, count, test.Index(limit)));
+  return &test.computation();
+}
 
 Makers ControlFlowMakers() {
   return {{5, While}, {3, Conditional}, {1, Call}, {1, Barrier}, {5, Effect}};

@@ -32,6 +32,19 @@ Instructions Results(Scope& s) {
   return results;
 }
 
+Instructions ExactResults(Scope& s) {
+  const ElementType type = s.draw.Type();
+  s.Keep(s.Parameter(Shape(type, s.draw.Sizes(s.draw.OneOf({1, 2, 2, 2, 3, 3, 4}))), -4, 4,
+                     /*real=*/true));
+  s.Grow(s.draw.OneOf({2, 4, 6, 9, 14}));
+
+  // Holds every value while what the makers abandoned is cleared away.
+  Instructions all;
+  for (const Value& value : s.values()) all.push_back(value.op);
+  s.b.computation().set_root(s.b.Tuple(all));
+  return Results(s);
+}
+
 void DonateSome(Draw& draw, Module& module) {
   const Signature signature = SignatureOf(module);
   std::vector<char> taken(signature.results.size());
@@ -61,16 +74,7 @@ absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size) {
           {.meshes = AnyMeshes(draw, module.num_partitions),
            .arguments = &trial.arguments,
            .effects = &effects});
-  const ElementType type = draw.Type();
-  s.Keep(s.Parameter(Shape(type, draw.Sizes(draw.OneOf({1, 2, 2, 2, 3, 3, 4}))), -4, 4,
-                     /*real=*/true));
-  s.Grow(draw.OneOf({2, 4, 6, 9, 14}));
-
-  // Holds every value while what the makers abandoned is cleared away.
-  Instructions all;
-  for (const Value& value : s.values()) all.push_back(value.op);
-  module.entry()->set_root(s.b.Tuple(all));
-  module.entry()->set_root(s.b.Tuple(Results(s)));
+  module.entry()->set_root(s.b.Tuple(IsAttention(seed) ? AttentionResults(s) : ExactResults(s)));
   MESHLOOM_TRY(s.status());
   trial.effects = effects.calls;
   for (Computation* computation : module.PostOrder()) RemoveDeadInstructions(*computation);

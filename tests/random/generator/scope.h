@@ -133,6 +133,12 @@ Computation* LastNonZero(Scope& s, ElementType type);
 // A commutative op that `type` can be reduced by, exactly.
 Opcode AnyCombiner(Draw& draw, ElementType type);
 
+// The condition of a loop whose state has a counter as its element number `counter`.
+Computation* CountsTo(Scope& s, const Shape& state, int64_t counter, int64_t limit, int64_t step);
+
+// A whole program of attention, whose results are defined only to within rounding.
+Instructions AttentionResults(Scope& s);
+
 // A dot of `lhs` with something new, after which `headroom` such results can still be summed.
 Value RandomDot(Scope& s, Value lhs, double headroom = 1);
 
