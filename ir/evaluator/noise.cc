@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/analysis/elements.h"
 #include "ir/analysis/queries.h"
 #include "ir/ops/op_table.h"
 #include "ir/values/narrow_float.h"
@@ -60,6 +61,35 @@ double StepsPerResult(const Instruction& op) {
 // Each device may round its part of a sum to the result's type.
 double PartsOfASum(const Instruction& op) { return op.parent().parent().device_count(); }
 
+// `start`, and the ops that elementwise ops and data movement lead to, by users or by operands.
+std::vector<const Instruction*> Nearby(const Instruction& start,
+                                       const Instructions& (Instruction::*next)() const) {
+  constexpr size_t kMostFollowed = 256;
+  std::vector<const Instruction*> found = {&start};
+  for (size_t i = 0; i < found.size() && i < kMostFollowed; ++i) {
+    if (i > 0 && !ActsOnElements(*found[i])) continue;
+    for (const Instruction* op : (found[i]->*next)()) {
+      if (std::ranges::count(found, op) == 0) found.push_back(op);
+    }
+  }
+  return found;
+}
+
+// Fused attention rounds a softmax's weights to the type of its dots before it divides them by
+// their sum. Zero unless `op` is an exponential that both a reduction and such a dot read.
+double RoundingOfWeights(const Instruction& op) {
+  if (!op.is(Opcode::kExp) && !op.is(Opcode::kExp2)) return 0;
+  double rounding = 0;
+  bool summed = false;
+  for (const Instruction* reader : Nearby(op, &Instruction::users)) {
+    summed |= reader->is(Opcode::kReduce);
+    if (reader->is(Opcode::kDot) && IsNarrowFloat(reader->operand(0)->type())) {
+      rounding = std::max(rounding, Epsilon(reader->operand(0)->type()));
+    }
+  }
+  return summed ? rounding : 0;
+}
+
 }  // namespace
 
 Noise Noise::OfElementwise(const Instruction& op, const std::optional<Jitter>& jitter) {
@@ -67,7 +97,8 @@ Noise Noise::OfElementwise(const Instruction& op, const std::optional<Jitter>& j
   if (!IsNoisy(jitter) || !IsFloat(type)) return {};
   const bool rounds_freely = jitter->any_compiler && !IsFloat8(type);
   if (!rounds_freely && !IsMathFunction(op)) return {};
-  Noise noise(*jitter, std::max(WideAmplitude(type), rounds_freely ? Epsilon(type) : 0));
+  Noise noise(*jitter, std::max({WideAmplitude(type), rounds_freely ? Epsilon(type) : 0,
+                                 RoundingOfWeights(op)}));
   // A division may become a product with a rounded reciprocal.
   if (IsMathFunction(op) || op.is(Opcode::kDivide)) return noise;
   // Every double is exact in f64, so there a short one is taken to be.
@@ -115,7 +146,14 @@ Noise Noise::OfProducts(const Instruction& op, const Literal& lhs, const Literal
   if (IsNarrowFloat(sum)) {
     noise.amplitude_ += Epsilon(sum) * std::sqrt(std::max(1.0, PartsOfASum(op) / 2));
     noise.exact_below_ = 0;
+    return noise;
   }
+  double of_weights = 0;
+  for (const Instruction* source : Nearby(op, &Instruction::operands)) {
+    of_weights = std::max(of_weights, RoundingOfWeights(*source));
+  }
+  noise.amplitude_ += of_weights;
+  if (of_weights > 0) noise.exact_below_ = 0;
   return noise;
 }
 

@@ -3,13 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "ir/ops/op_table.h"
-
 namespace meshloom {
-
-bool ActsOnElements(const Instruction& op) {
-  return Has(op, kElementwise) || Has(op, kMovesData) || op.is(Opcode::kShardingConstraint);
-}
 
 std::vector<char> MadeOfDots(InstructionSpan order) {
   std::vector<char> made(order[0]->parent().id_bound());
