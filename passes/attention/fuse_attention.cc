@@ -170,15 +170,10 @@ class RegionFuser {
   void KeepProductsWide() {
     for (const Place& place : places_) {
       if (!place.form || place.form->product == nullptr) continue;
-      const TermId rounded = terms_.OfScores(*place.form->product->dot),
-                   wide = terms_[rounded].operands.empty() ? rounded : terms_[rounded].operands[0];
-      const TermId widened = terms_.Convert(rounded, ElementType::kF32);
-      const bool is_in_logit =
-          terms_.Substitute(place.form->logit, widened, wide) != place.form->logit;
       for (Sweep& sweep : sweeps_) {
-        if (sweep.logit || is_in_logit) continue;
+        if (sweep.logit) continue;
         for (Sweep::Sum& sum : sweep.sums)
-          sum.weight = terms_.Substitute(sum.weight, widened, wide);
+          sum.weight = terms_.Unrounded(sum.weight, *place.form->product->dot);
       }
     }
   }

@@ -98,6 +98,27 @@ TermId Terms::Substitute(TermId id, absl::flat_hash_map<TermId, TermId>& done) {
   return done[id] = Op(term.opcode, term.type, std::move(operands), term.attrs);
 }
 
+TermId Terms::Unrounded(TermId id, const Instruction& dot) {
+  using enum Opcode;
+  constexpr Opcode kLinear[] = {kAdd, kConvert, kDivide, kMultiply, kNegate, kSelect, kSubtract};
+  // Operands come before their readers.
+  std::vector<std::optional<TermId>> wide(id + 1);
+  for (TermId each = 0; each <= id; ++each) {
+    const Term& term = terms_[each];
+    if (term.kind == Term::Kind::kProduct && term.source == &dot) wide[each] = each;
+    if (std::ranges::count(kLinear, term.opcode) == 0 || !IsAttentionType(term.type) ||
+        std::ranges::none_of(term.operands, [&](TermId x) { return wide[x].has_value(); })) {
+      continue;
+    }
+    Dims operands = term.operands;
+    for (TermId& x : operands) {
+      if (IsFloat(terms_[x].type)) x = wide[x] ? *wide[x] : Convert(x, ElementType::kF32);
+    }
+    wide[each] = term.is(kConvert) ? operands[0] : Op(term.opcode, ElementType::kF32, operands);
+  }
+  return wide[id].value_or(id);
+}
+
 std::optional<double> Terms::ValueOf(TermId id) const {
   if (!terms_[id].is(Opcode::kConstant)) return std::nullopt;
   return terms_[id].attrs.as<ConstantAttrs>().value->GetDouble(0);
