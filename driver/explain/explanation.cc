@@ -79,7 +79,7 @@ std::string Uncosted(const Step& step) {
              : "";
 }
 
-// A matmul's operand and columns, or the largest array that a kernel touches.
+// A matmul's operand and columns, attention's scores, or the largest array that a kernel touches.
 std::string ShapesOf(const Step& step, const HostProgram& host) {
   if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
     const MatrixProduct& first = matmul->products.front();
@@ -87,6 +87,14 @@ std::string ShapesOf(const Step& step, const HostProgram& host) {
     return absl::StrCat(Shape(first.lhs.type, first.lhs.dims).ToString(), " x ",
                         first.rhs.dims.back(),
                         count > 1 ? absl::StrCat(", ", count, " to a call") : "");
+  }
+  if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    if (const auto* kernel = std::get_if<AttentionKernel>(&host.kernels[launch->kernel].body)) {
+      return absl::StrCat(
+          "attention over ",
+          Shape(kernel->operand_type, {kernel->batch(), kernel->rows(), kernel->columns()})
+              .ToString());
+    }
   }
   Shape largest = Shape(ElementType::kPred, {0});
   ForEachView(step, host.kernels, [&](const View& view, Access /*access*/) {

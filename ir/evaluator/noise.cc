@@ -7,7 +7,9 @@
 #include <cmath>
 
 #include "ir/analysis/elements.h"
+#include "ir/analysis/projection.h"
 #include "ir/analysis/queries.h"
+#include "ir/ops/composite/attention.h"
 #include "ir/ops/op_table.h"
 #include "ir/values/narrow_float.h"
 #include "ir/values/random_literal.h"
@@ -76,13 +78,13 @@ std::vector<const Instruction*> Nearby(const Instruction& start,
 }
 
 // Fused attention rounds a softmax's weights to the type of its dots before it divides them by
-// their sum. Zero unless `op` is an exponential that both a reduction and such a dot read.
+// their sum. Zero unless `op` is an exponential that both a long reduction and such a dot read.
 double RoundingOfWeights(const Instruction& op) {
   if (!op.is(Opcode::kExp) && !op.is(Opcode::kExp2)) return 0;
   double rounding = 0;
   bool summed = false;
   for (const Instruction* reader : Nearby(op, &Instruction::users)) {
-    summed |= reader->is(Opcode::kReduce);
+    summed |= reader->is(Opcode::kReduce) && Projection::OfReduce(*reader).dropped() >= kFewestKeys;
     if (reader->is(Opcode::kDot) && IsNarrowFloat(reader->operand(0)->type())) {
       rounding = std::max(rounding, Epsilon(reader->operand(0)->type()));
     }

@@ -14,8 +14,6 @@ namespace meshloom {
 namespace attention {
 namespace {
 
-constexpr int64_t kFewestKeys = 32;  // A kernel's blocks would be mostly padding.
-
 // Without a softmax it may be a narrow MLP, which is best left to the library unless its hidden
 // layer dwarfs its operands.
 constexpr int64_t kLeastScoresToOperands = 8;

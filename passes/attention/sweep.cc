@@ -54,10 +54,14 @@ class SweepBuilder {
   }
 
  private:
-  // What is the same for a whole row or column is worked out beforehand.
+  // What is the same for a whole row or column is worked out beforehand. So is a costly mask that
+  // several heads share, as dropout's may be.
   bool IsSide(const Term& term) const {
+    constexpr int64_t kCostlyOps = 32;
     if (term.streamed || term.is(Opcode::kConstant)) return false;
-    return term.kind != Term::Kind::kOp || !axes_.Meet(term.axes, rows_) ||
+    const bool is_shared = term.type == ElementType::kPred && term.ops > kCostlyOps &&
+                           !axes_.Includes(term.axes, context_.region.space);
+    return term.kind != Term::Kind::kOp || is_shared || !axes_.Meet(term.axes, rows_) ||
            !axes_.Meet(term.axes, context_.region.keys);
   }
 

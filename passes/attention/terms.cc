@@ -5,6 +5,7 @@
 
 #include "ir/analysis/queries.h"
 #include "ir/ops/op_table.h"
+#include "passes/attention/moved_masks.h"
 
 namespace meshloom::attention {
 namespace {
@@ -14,6 +15,19 @@ constexpr int kDeepestTerm = 400;
 constexpr size_t kMostTerms = 1024;
 
 bool HasWholeBytes(const Instruction* value) { return BitWidth(value->type()) >= 8; }
+
+Instruction* GatherAt(Builder& b, Instruction* table, Instructions place) {
+  if (place.empty()) return table;
+  const int64_t rank = place[0]->shape.rank();
+  for (Instruction*& coordinate : place)
+    coordinate = b.Reshape(coordinate, Concat(coordinate->dims(), {1}));
+  const Dims dims = Sequence(0, place.size());
+  return b.Add(Opcode::kGather, {table, b.Concatenate(place, rank)},
+               GatherAttrs{.collapsed_slice_dims = dims,
+                           .start_index_map = dims,
+                           .index_vector_dim = rank,
+                           .slice_sizes = Dims(dims.size(), 1)});
+}
 
 }  // namespace
 
@@ -27,7 +41,9 @@ TermId Terms::Intern(Term term) {
     term.axes = axes.Union(term.axes, terms_[operand].axes);
     term.streamed |= terms_[operand].streamed;
     term.needs |= terms_[operand].needs;
+    term.ops = std::max(term.ops, terms_[operand].ops);
   }
+  term.ops += IsWide(term.axes);
   const auto same = std::ranges::find_if(terms_, [&](const Term& other) {
     return other.kind == term.kind && other.opcode == term.opcode && other.type == term.type &&
            other.operands == term.operands && other.source == term.source &&
@@ -46,12 +62,33 @@ TermId Terms::Array(Instruction* value, DimSpan layout) {
                  .needs = NeedsOf(*value)});
 }
 
+TermId Terms::Lookup(Instruction* value, Dims place) {
+  return Intern({.kind = Term::Kind::kLookup,
+                 .type = value->type(),
+                 .operands = std::move(place),
+                 .source = value,
+                 .needs = NeedsOf(*value)});
+}
+
+TermId Terms::Position(ElementType type, Dims axes) {
+  return Intern({.kind = Term::Kind::kPosition, .type = type, .axes = std::move(axes)});
+}
+
 TermId Terms::Exponential() {
   return Intern({.kind = Term::Kind::kExponential, .axes = region_.space, .streamed = true});
 }
 
+TermId Terms::Constant(const Literal& value) {
+  return Op(Opcode::kConstant, value.shape().type(), {}, ConstantAttrs{value});
+}
+
 TermId Terms::Constant(ElementType type, double value) {
-  return Op(Opcode::kConstant, type, {}, ConstantAttrs{Literal::Scalar(type, value)});
+  return Constant(Literal::Scalar(type, value));
+}
+
+TermId Terms::Like(const Instruction& elementwise, Dims operands) {
+  if (OnlyAnnotates(elementwise)) return operands[0];
+  return Op(elementwise.opcode(), elementwise.type(), std::move(operands), elementwise.attrs);
 }
 
 TermId Terms::Op(Opcode opcode, ElementType type, Dims operands, Attrs attrs) {
@@ -128,6 +165,10 @@ bool Terms::VariesByKey(TermId id) const {
   return region_.axes.Meet(terms_[id].axes, region_.keys);
 }
 
+bool Terms::IsWide(DimSpan axes) const {
+  return region_.axes.Meet(axes, region_.keys) && region_.axes.Meet(axes, region_.queries);
+}
+
 // Recursive, to a fixed depth beyond the region's members.
 TermId Terms::Of(Instruction& value, DimSpan layout, int depth) {
   const Dims refined = region_.axes.Refined(layout);
@@ -147,12 +188,9 @@ std::optional<TermId> Terms::Inside(Instruction& value, const Dims& layout, int 
                            .needs = NeedsOf(value)}),
                    value.type());
   }
-  if (const std::optional<Literal> splat = SplatValue(value)) {
-    return Op(Opcode::kConstant, value.type(), {}, ConstantAttrs{splat});
-  }
-  const bool is_wide = axes.Meet(layout, region_.keys) && axes.Meet(layout, region_.queries);
-  const bool is_worth_it = (is_wide || value.is(Opcode::kBroadcast)) && depth < kDeepestTerm &&
-                           terms_.size() < kMostTerms &&
+  if (const std::optional<Literal> splat = SplatValue(value)) return Constant(*splat);
+  const bool is_worth_it = (IsWide(layout) || value.is(Opcode::kBroadcast)) &&
+                           depth < kDeepestTerm && terms_.size() < kMostTerms &&
                            std::ranges::all_of(value.operands(), HasWholeBytes);
   if (!is_worth_it && !region_.layouts.contains(&value)) return std::nullopt;
 
@@ -160,20 +198,19 @@ std::optional<TermId> Terms::Inside(Instruction& value, const Dims& layout, int 
     const std::optional<Dims> before = axes.OfOperand(value, layout);
     return before ? std::optional(Of(*value.operand(0), *before, depth)) : std::nullopt;
   }
-  if (value.is(Opcode::kIota)) {
+  if (!KeepsPlaces(value)) {
+    if (!value.is(Opcode::kIota) && !Has(value, kMovesData)) return std::nullopt;
     const std::optional<std::vector<Dims>> by_dim = axes.ByDim(layout, value.dims());
     if (!by_dim) return std::nullopt;
-    return Intern({.kind = Term::Kind::kPosition,
-                   .type = value.type(),
-                   .axes = (*by_dim)[value.as<IotaAttrs>().dimension]});
+    return value.is(Opcode::kIota)
+               ? Position(value.type(), (*by_dim)[value.as<IotaAttrs>().dimension])
+               : TraceMovedMask(*this, value, *by_dim);
   }
-  if (!KeepsPlaces(value)) return std::nullopt;
   Dims operands;
   for (Instruction* operand : value.operands()) {
     operands.push_back(Of(*operand, operand->shape.rank() > 0 ? layout : Dims(), depth));
   }
-  return OnlyAnnotates(value) ? operands[0]
-                              : Op(value.opcode(), value.type(), operands, value.attrs);
+  return Like(value, std::move(operands));
 }
 
 OnAxes Terms::Materialize(Builder& b, TermId id) {
@@ -190,8 +227,9 @@ OnAxes Terms::Materialize(Builder& b, TermId id) {
     for (const TermId operand : term.operands) {
       operands.push_back(Materialize(b, operand).Spread(b, made.axes, axes.sizes()));
     }
-    made.value =
-        b.Add(term.opcode, {term.type, Pick(axes.sizes(), made.axes)}, operands, term.attrs);
+    const Shape shape = {term.type, Pick(axes.sizes(), made.axes)};
+    made.value = term.kind == Term::Kind::kLookup ? GatherAt(b, term.source, operands)
+                                                  : b.Add(term.opcode, shape, operands, term.attrs);
   }
   return materialized_[id] = made;
 }

@@ -20,6 +20,7 @@ using SinkSet = uint64_t;  // By position in the region's list.
 struct Term {
   enum class Kind : uint8_t {
     kArray,        // An element of `source`.
+    kLookup,       // The element of `source` at the nearest place to its operands.
     kPosition,     // The place along `axes`, in row-major order.
     kProduct,      // The sum, in f32, that the dot `source` makes.
     kExponential,  // What a softmax passes to its function.
@@ -35,6 +36,7 @@ struct Term {
   Dims axes;              // That it varies along. For an array or a position, its layout.
   bool streamed = false;  // It follows from a product.
   SinkSet needs = 0;
+  int64_t ops = 0;  // On the longest path that leads to it, of those that are done for each score.
 
   bool is(Opcode other) const { return kind == Kind::kOp && opcode == other; }
 };
@@ -50,9 +52,13 @@ class Terms {
 
   TermId OfScores(Instruction& member) { return Of(member, region_.layouts.at(&member), 0); }
   TermId Array(Instruction* value, DimSpan layout);
+  TermId Lookup(Instruction* value, Dims place);
+  TermId Position(ElementType type, Dims axes);
   TermId Exponential();
+  TermId Constant(const Literal& value);
   TermId Constant(ElementType type, double value);
   TermId Op(Opcode opcode, ElementType type, Dims operands, Attrs attrs = {});
+  TermId Like(const Instruction& elementwise, Dims operands);
   TermId Convert(TermId id, ElementType type);
   // `id`, with `to` wherever it has `from`.
   TermId Substitute(TermId id, TermId from, TermId to);
@@ -61,11 +67,14 @@ class Terms {
 
   std::optional<double> ValueOf(TermId id) const;
   bool VariesByKey(TermId id) const;
+  bool IsWide(TermId id) const { return IsWide(terms_[id].axes); }
 
   // Builds a term that is not streamed as an array of the axes that it varies along.
   OnAxes Materialize(Builder& b, TermId id);
 
  private:
+  // Whether they run along both the queries and the keys.
+  bool IsWide(DimSpan axes) const;
   TermId Of(Instruction& value, DimSpan layout, int depth);
   std::optional<TermId> Inside(Instruction& value, const Dims& layout, int depth);
   std::optional<TermId> WithoutDivision(const Dims& operands);

@@ -127,6 +127,7 @@ SPELLINGS = {
     "added mask": with_weights(lambda s: softmax(s + causal(jnp.zeros(s.shape[-2:]), -1e9))),
     "window": with_weights(lambda s: softmax(jnp.where(abs(distance(s)) < 9, s, -jnp.inf))),
     "dropout": with_weights(lambda s: dropout(softmax(causal(s)))),
+    "shared dropout": with_weights(lambda s: softmax(s) * dropout(jnp.ones(s.shape[-2:]))),
     "no key, finite": with_weights(lambda s: softmax(jnp.where(distance(s) > 150, s, -1e30))),
     "no key, zeros": with_weights(lambda s: softmax(s, where=distance(s) > 150)),
     "very negative": with_weights(lambda s: softmax(causal(s - 3000, -2000.0))),
@@ -176,6 +177,34 @@ def test_detours_stay_right(name):
     f = with_gradient(DETOURS[name])
     assert_close(meshloom.jit(f)(*qkv()), jax.jit(f)(*qkv()))
     assert products(attention_report(meshloom.jit(f), *qkv()))
+
+
+def lower_triangle(rows, columns):
+    return jnp.tril(jnp.ones((rows, columns), bool))
+
+
+def same_document(n):
+    documents = jnp.cumsum(jnp.arange(n) % 70 == 0)
+    return documents[:, None] == documents
+
+
+MOVED_MASKS = {
+    "sliced": lambda n, _: (lower_triangle(3 * n, n) & same_document(3 * n)[:, :n])[5 : 5 + 2 * n : 2],
+    "at a position": lambda n, at: jax.lax.dynamic_slice(lower_triangle(2 * n, 2 * n), (at, 0), (n, n)),
+    "joined": lambda n, _: jnp.hstack([jnp.ones((n, 9), bool), lower_triangle(n, n - 9)]),
+    "padded": lambda n, _: jnp.pad(same_document(n - 9), ((2, 7), (9, 0)), constant_values=True),
+    "reversed": lambda n, _: (lower_triangle(n, n) & same_document(n))[::-1],
+}
+
+
+@pytest.mark.parametrize("name", MOVED_MASKS)
+def test_a_moved_mask_is_never_stored(name):
+    def f(q, k, v, at):
+        return mix(softmax(jnp.where(MOVED_MASKS[name](q.shape[1], at), scores(q, k), -1e30)), v)
+
+    assert_close(meshloom.jit(f)(*qkv(), 37), jax.jit(f)(*qkv(), 37))
+    long = [jax.ShapeDtypeStruct((1, 1 << 14, 1, 16), np.float32)] * 3
+    assert meshloom.jit(f).compile(*long, 37).statistics()["temp_bytes"] < 1 << 24
 
 
 def test_a_row_with_no_key_is_nan_under_an_infinite_mask():

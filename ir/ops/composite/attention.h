@@ -106,6 +106,9 @@ struct Attention {
   std::vector<OnAxes*> ColumnMatrices();
 };
 
+// With fewer, a kernel's blocks would be mostly padding, so the scores are stored.
+inline constexpr int64_t kFewestKeys = 32;
+
 // Of matrices and sums.
 inline bool IsAttentionType(ElementType type) {
   return type == ElementType::kF32 || type == ElementType::kBF16 || type == ElementType::kF16;
