@@ -168,10 +168,11 @@ class RegionFuser {
   void KeepProductsWide() {
     for (const Place& place : places_) {
       if (!place.form || place.form->product == nullptr) continue;
+      const Instruction& dot = *place.form->product->dot;
+      if (terms_.Unrounded(place.form->logit, dot) != place.form->logit) continue;
       for (Sweep& sweep : sweeps_) {
         if (sweep.logit) continue;
-        for (Sweep::Sum& sum : sweep.sums)
-          sum.weight = terms_.Unrounded(sum.weight, *place.form->product->dot);
+        for (Sweep::Sum& sum : sweep.sums) sum.weight = terms_.Unrounded(sum.weight, dot);
       }
     }
   }

@@ -137,23 +137,25 @@ TermId Terms::Substitute(TermId id, absl::flat_hash_map<TermId, TermId>& done) {
 
 TermId Terms::Unrounded(TermId id, const Instruction& dot) {
   using enum Opcode;
-  constexpr Opcode kLinear[] = {kAdd, kConvert, kDivide, kMultiply, kNegate, kSelect, kSubtract};
+  constexpr Opcode kScaling[] = {kConvert, kDivide, kMultiply, kSelect};
+  absl::flat_hash_map<TermId, TermId> wide, widened;
+  const auto is_ready = [&](TermId x) { return !terms_[x].streamed || wide.contains(x); };
   // Operands come before their readers.
-  std::vector<std::optional<TermId>> wide(id + 1);
   for (TermId each = 0; each <= id; ++each) {
     const Term& term = terms_[each];
     if (term.kind == Term::Kind::kProduct && term.source == &dot) wide[each] = each;
-    if (std::ranges::count(kLinear, term.opcode) == 0 || !IsAttentionType(term.type) ||
-        std::ranges::none_of(term.operands, [&](TermId x) { return wide[x].has_value(); })) {
+    if (!term.streamed || std::ranges::count(kScaling, term.opcode) == 0 ||
+        !IsAttentionType(term.type) || !std::ranges::all_of(term.operands, is_ready)) {
       continue;
     }
     Dims operands = term.operands;
     for (TermId& x : operands) {
-      if (IsFloat(terms_[x].type)) x = wide[x] ? *wide[x] : Convert(x, ElementType::kF32);
+      if (IsFloat(terms_[x].type)) x = wide.contains(x) ? wide[x] : Convert(x, ElementType::kF32);
     }
     wide[each] = term.is(kConvert) ? operands[0] : Op(term.opcode, ElementType::kF32, operands);
+    if (term.type == ElementType::kF32) widened[each] = wide[each];
   }
-  return wide[id].value_or(id);
+  return Substitute(id, widened);
 }
 
 std::optional<double> Terms::ValueOf(TermId id) const {

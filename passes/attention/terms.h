@@ -62,7 +62,7 @@ class Terms {
   TermId Convert(TermId id, ElementType type);
   // `id`, with `to` wherever it has `from`.
   TermId Substitute(TermId id, TermId from, TermId to);
-  // `id`, with the sums, products and selects that lead to it from `dot` all in f32.
+  // `id`, in which `dot` is not rounded where it is only scaled and gated, and then widened again.
   TermId Unrounded(TermId id, const Instruction& dot);
 
   std::optional<double> ValueOf(TermId id) const;
