@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/analysis/projection.h"
 #include "ir/analysis/queries.h"
 #include "passes/simplify/rules.h"
 
@@ -51,6 +52,25 @@ Instruction* ReduceOfTranspose(const Instruction& op, Builder& b) {
   return b.Reduce(transpose->operand(0), op.operand(1), Complement(rank, kept), op.called[0]);
 }
 
+// max(x - max(x)) => max(x) - max(x), which is 0 or NaN. Code that shifts its scores and then calls
+// a library's softmax has this, and would make them twice.
+Instruction* MaximumOfShifted(const Instruction& op, Builder& b) {
+  const auto is_maximum = [](const Instruction& reduce) {
+    return reduce.is(kReduce) && CombinerOpcode(*reduce.called[0]) == kMaximum &&
+           IsIdentityFor(*reduce.called[0], *reduce.operand(1));
+  };
+  const Instruction* shifted = OperandIf(op, kSubtract);
+  const Instruction* shift = shifted == nullptr ? nullptr : OperandIf(*shifted, kBroadcast, 1);
+  if (shift == nullptr || !IsFloat(op.type()) || !is_maximum(op)) return nullptr;
+  Instruction* largest = shift->operand(0);
+  if (largest->is(kReshape)) largest = largest->operand(0);
+  if (!is_maximum(*largest) || largest->operand(0) != shifted->operand(0) ||
+      largest->attrs != op.attrs || Projection::OfBroadcast(*shift) != Projection::OfReduce(op)) {
+    return nullptr;
+  }
+  return b.Binary(kSubtract, largest, largest);
+}
+
 Instruction* SortOneElement(const Instruction& op, Builder& b) {
   const int64_t length = op.operand(0)->shape.dim(op.as<SortAttrs>().dimensions[0]);
   return length == 1 ? AsResultOf(op, op.operands(), b) : nullptr;
@@ -61,7 +81,7 @@ Instruction* SortOneElement(const Instruction& op, Builder& b) {
 Rules ReductionRules() {
   return {
       {{kCumulative}, ScanOneElement}, {{kReduce}, ReduceOneElement}, {{kReduce}, MergeReduces},
-      {{kReduce}, ReduceOfTranspose},  {{kSort}, SortOneElement},
+      {{kReduce}, ReduceOfTranspose},  {{kReduce}, MaximumOfShifted}, {{kSort}, SortOneElement},
   };
 }
 
