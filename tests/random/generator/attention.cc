@@ -101,10 +101,12 @@ class AttentionInputs {
 
   void AddEdits(Attention& a) {
     const ElementType type = a.score_type;
-    // Then most weights are nearly zero, and maxima keep rising. In f16 they would underflow, at a
-    // point that depends on when they are divided by their sum.
-    const bool is_peaked = a.near_miss == NearMiss::kNone &&
-                           a.queries.op->type() != ElementType::kF16 && draw_.Chance(0.25);
+    // Then most weights are nearly zero, and maxima keep rising. Rounding would not explain where
+    // f16 weights underflow, nor what is left of an f32 gradient's terms once they have cancelled.
+    const ElementType given = a.queries.op->type();
+    const bool is_peaked = a.near_miss == NearMiss::kNone && draw_.Chance(0.3) &&
+                           (given == ElementType::kBF16 ||
+                            (given == ElementType::kF32 && a.output_gradient.op == nullptr));
     const double scale = (is_peaked ? 6 : 1) / std::sqrt(o_.sizes.at('d'));
     if (a.near_miss == NearMiss::kMaximumOfRawScores || draw_.Chance(0.3)) {
       a.queries = o_.Binary(kMultiply, a.queries, scale);
@@ -253,8 +255,12 @@ Instructions AttentionResults(Scope& s) {
       : setting == 2
           ? SpellFrom(s.b.Unary(kOptimizationBarrier, s.b.Tuple(OpsOf(attention))), ops, attention)
           : SpellAttention(ops, attention);
-  // Rows with no key may be NaN, which then must be in the same places.
   for (Instruction*& x : results) {
+    // What is left of terms that cancel or underflow has no bits that every order agrees on.
+    Instruction* is_tiny =
+        s.b.Compare(Comparison::kLt, s.b.Unary(kAbs, x), s.b.Fill(x->shape, 5e-4));
+    x = s.b.Select(is_tiny, s.b.Fill(x->shape, 0), x);
+    // Rows with no key may be NaN, which then must be in the same places.
     x = s.b.Select(s.b.Compare(Comparison::kNe, x, x), s.b.Fill(x->shape, 1000), x);
     if (s.draw.Chance(0.15)) x = s.Constrain(x, s.AnyLayout(x->shape));
   }
