@@ -21,13 +21,22 @@ constexpr int64_t kBandsForEachSeat = 6;
 constexpr int64_t kAttentionUnits = 32;
 constexpr int64_t kFewestTerms = 512;
 
+// Blocks that were planned for a GPU may be narrower than a panel. Then none is skipped.
+AttentionKernel InWholePanels(AttentionKernel kernel) {
+  if (kernel.block_columns % kWidestPanel != 0) {
+    kernel.block_columns = RoundUp(kernel.block_columns, kWidestPanel);
+    kernel.map.reset();
+  }
+  return kernel;
+}
+
 // In the first stage, a unit is a slice of the rows against a slice of the columns. If there are
 // several slices of columns, the second merges their sums. If there are several of rows, the third
 // adds their `down` sums.
 class AttentionJob : public Job {
  public:
   AttentionJob(const AttentionKernel& kernel, absl::Span<const KernelParameter> parameters)
-      : kernel_(kernel),
+      : kernel_(InWholePanels(kernel)),
         parameters_(parameters),
         batch_(kernel.batch()),
         rows_(kernel.rows()),
@@ -35,10 +44,6 @@ class AttentionJob : public Job {
         sums_down_(std::ranges::any_of(kernel.sums, &AttentionKernel::Sum::down)) {}
 
   absl::Status Plan(int seats) {
-    if (kernel_.block_columns % kWidestPanel != 0) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("attention's blocks must have a multiple of ", kWidestPanel, " columns"));
-    }
     int64_t terms = 0, kept_for_column = 0;
     for (const AttentionKernel::Product& product : kernel_.products) {
       terms += product.rows.Size(Axis::kColumns);
@@ -227,7 +232,7 @@ class AttentionJob : public Job {
     }
   }
 
-  const AttentionKernel& kernel_;
+  const AttentionKernel kernel_;
   absl::Span<const KernelParameter> parameters_;
   const int64_t batch_, rows_, columns_;
   const bool sums_down_;
