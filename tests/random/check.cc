@@ -51,7 +51,8 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
   }
   Trial pure = trial.Clone();
   const bool has_effects = pure.DropEffects();
-  const Tolerances allowed = IsAttention(trial.seed) ? Tolerances() : Tolerances{0, 0};
+  const Tolerances allowed =
+      IsAttention(trial.seed) ? Tolerances{kAttentionRtol} : Tolerances{0, 0};
   CheckOptions options = {.seed = trial.seed, .load = {.timeout_seconds = 30}};
   if (backend == BackendKind::kReference) {
     job.module = {"random.hlo", Print(*pure.module)};

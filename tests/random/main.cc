@@ -77,9 +77,10 @@ absl::Status Save(const Trial& trial, const std::string& message, const Settings
     for (const Literal& value : trial.arguments)
       inputs.push_back({absl::StrCat("arg", inputs.size()), value});
     MESHLOOM_TRY(WriteTensorFile(stem + ".safetensors", inputs));
-    text = absl::StrCat("// meshloom run ", stem, ".hlo --inputs=", stem, ".safetensors --check",
-                        IsAttention(trial.seed) ? "" : " --rtol=0 --atol=0", " --seed=", trial.seed,
-                        " --backend=", Name(settings.backend));
+    text = absl::StrCat(
+        "// meshloom run ", stem, ".hlo --inputs=", stem, ".safetensors --check",
+        IsAttention(trial.seed) ? absl::StrCat(" --rtol=", kAttentionRtol) : " --rtol=0 --atol=0",
+        " --seed=", trial.seed, " --backend=", Name(settings.backend));
   }
   absl::StrAppend(&text, " ", Flags(trial, settings.backend), "\n");
   for (absl::string_view line : absl::StrSplit(message, '\n'))

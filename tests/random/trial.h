@@ -34,7 +34,8 @@ struct Trial {
 inline constexpr char kRecordTarget[] = "record";
 
 // The programs with these seeds are attention. No order of a softmax's sums is exact, so they alone
-// are allowed what rounding explains.
+// are allowed what rounding explains, and a little for the terms that cancel in a gradient.
+inline constexpr double kAttentionRtol = 1e-4;
 inline constexpr uint64_t kAttentionPeriod = 12;
 inline bool IsAttention(uint64_t seed) { return seed % kAttentionPeriod == 0; }
 
