@@ -51,6 +51,14 @@ std::vector<SinkSet> TraceSinks(Region& region) {
   return needs;
 }
 
+// Whether a dot has no wish for precision, and its result is only rounded.
+bool EndsInBf16(const Instruction& dot) {
+  const Instruction* reader = OnlyUser(dot);
+  while (reader != nullptr && Rearranges(*reader)) reader = OnlyUser(*reader);
+  return *PrecisionOf(dot) == DotPrecision() && reader != nullptr && reader->is(Opcode::kConvert) &&
+         reader->type() == ElementType::kBF16;
+}
+
 class RegionFuser {
  public:
   explicit RegionFuser(Region& region)
@@ -106,19 +114,27 @@ class RegionFuser {
   // One type for the whole region, so that a product has the same bits in every sweep.
   void ChooseTypes() {
     std::vector<ElementType> types;
-    const auto note = [&](const Instruction& dot,
-                          std::initializer_list<const Instruction*> operands) {
-      for (const Instruction* operand : operands) types.push_back(operand->type());
-      const DotPrecision& precision = *PrecisionOf(dot);
-      if (!precision.AllowsTf32(/*by_default=*/true))
+    const auto note = [&](const Instruction& dot, ElementType left, ElementType right) {
+      types.insert(types.end(), {left, right});
+      if (!PrecisionOf(dot)->AllowsTf32(/*by_default=*/true))
         context_.precision.operands = OperandPrecision::kHighest;
     };
-    for (const ScoreProduct& product : region_.products)
-      note(*product.dot, {product.queries.value, product.keys.value});
-    for (const Sink& sink : region_.sinks) {
+    for (const ScoreProduct& product : region_.products) {
+      note(*product.dot, product.queries.value->type(), product.keys.value->type());
+    }
+    const auto weight_type = [&](size_t sink) {
+      return terms_[Unwidened(terms_, weights_[sink])].type;
+    };
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      if (region_.sinks[i].values && weight_type(i) != ElementType::kF32) narrow_ = weight_type(i);
+    }
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      const Sink& sink = region_.sinks[i];
       if (!sink.values) continue;
-      note(*sink.op, {sink.scores, sink.values->value});
-      if (sink.scores->type() != ElementType::kF32) narrow_ = sink.scores->type();
+      // The gradient of f32 scores from bf16 heads: its dots are f32 only because the scores are.
+      const bool may_round =
+          region_.has_softmax && narrow_ == ElementType::kBF16 && EndsInBf16(*sink.op);
+      note(*sink.op, may_round ? narrow_ : weight_type(i), sink.values->value->type());
     }
     if (std::ranges::count(types, types[0]) == std::ssize(types)) context_.operand_type = types[0];
   }
@@ -179,6 +195,7 @@ class RegionFuser {
 
   Sweep::Sum PlainSum(const Sink& sink, TermId weight, const Matrix* values) const {
     // The op rounds for itself.
+    if (values != nullptr) weight = Unwidened(terms_, weight);
     const Term& term = terms_[weight];
     if (values != nullptr && term.is(Opcode::kConvert) && term.type == context_.operand_type &&
         terms_[term.operands[0]].type == ElementType::kF32) {

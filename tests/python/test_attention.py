@@ -223,6 +223,18 @@ def test_one_key_with_all_the_weight_gives_queries_no_gradient():
     assert max(largest[:2]) < 1e-5 * largest[2]
 
 
+@pytest.mark.parametrize("rounds_weights", [True, False])
+def test_f32_scores_of_bf16_heads(rounds_weights):
+    def f(q, k, v):
+        p = softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=np.float32) / 4)
+        return mix(p.astype(v.dtype) if rounds_weights else p, v)
+
+    ours, args = meshloom.jit(with_gradient(f)), qkv(dtype=jnp.bfloat16)
+    assert_close(ours(*args), jax.jit(with_gradient(f))(*args), tolerance=0.02)
+    types = set(re.findall(r"attend (\w+)", ours.compile(*args).host_program()))
+    assert types == {"bf16" if rounds_weights else "f32"}
+
+
 def test_long_attention_without_a_softmax():
     f = with_gradient(with_weights(lambda s: causal(jax.nn.sigmoid(s), 0.0)))
     args = qkv(length=512)
