@@ -91,9 +91,12 @@ TEST(RandomPrograms, ReachEveryFormOfAttentionKernel) {
       if (body->map) forms.insert("skipping");
       if (trial.module->num_partitions > 1) forms.insert("split");
     }
+    for (const Remark& remark : program.remarks) {
+      if (remark.on_overlap && remark.pass == "route-attention") forms.insert("ring");
+    }
   }
-  EXPECT_THAT(forms, testing::IsSupersetOf(
-                         {"softmax", "gradient", "skipping", "split", "bf16", "f16", "f32"}));
+  EXPECT_THAT(forms, testing::IsSupersetOf({"softmax", "gradient", "skipping", "split", "ring",
+                                            "bf16", "f16", "f32"}));
 }
 
 TEST(RandomPrograms, DependOnlyOnTheSeed) {
