@@ -58,6 +58,10 @@ class AttentionInputs {
       a.near_miss =
           static_cast<NearMiss>(draw_.Integer(1, static_cast<int>(NearMiss::kSumOfSquares)));
     }
+    // The check takes only a long sum for a softmax's.
+    if (a.near_miss == NearMiss::kSumOfColumns && o_.sizes.at('q') < 32) {
+      a.near_miss = NearMiss::kMaximumOfColumns;
+    }
     AddEdits(a);
     for (int64_t masks = draw_.OneOf({0, 1, 1, 1, 2}); masks > 0; --masks) AddMask(a);
     if (draw_.Chance(0.12)) {
