@@ -77,19 +77,27 @@ std::vector<const Instruction*> Nearby(const Instruction& start,
   return found;
 }
 
-// Fused attention rounds a softmax's weights to the type of its dots before it divides them by
-// their sum. Zero unless `op` is an exponential that both a long reduction and such a dot read.
-double RoundingOfWeights(const Instruction& op) {
-  if (!op.is(Opcode::kExp) && !op.is(Opcode::kExp2)) return 0;
-  double rounding = 0;
+// The coarsest type in which dots read the weights of a softmax that may be fused. Nothing unless
+// `op` is an exponential that both a long reduction and a dot read.
+std::optional<ElementType> TypeOfWeights(const Instruction& op) {
+  if (!op.is(Opcode::kExp) && !op.is(Opcode::kExp2)) return std::nullopt;
+  std::optional<ElementType> coarsest;
   bool summed = false;
   for (const Instruction* reader : Nearby(op, &Instruction::users)) {
     summed |= reader->is(Opcode::kReduce) && Projection::OfReduce(*reader).dropped() >= kFewestKeys;
-    if (reader->is(Opcode::kDot) && IsNarrowFloat(reader->operand(0)->type())) {
-      rounding = std::max(rounding, Epsilon(reader->operand(0)->type()));
-    }
+    if (!reader->is(Opcode::kDot)) continue;
+    const ElementType type = reader->operand(0)->type();
+    if (IsAttentionType(type) && (!coarsest || Epsilon(type) > Epsilon(*coarsest))) coarsest = type;
   }
-  return summed ? rounding : 0;
+  return summed ? coarsest : std::nullopt;
+}
+
+// The same for a sum of such weights, or of what is made from them.
+std::optional<ElementType> TypeOfWeightsIn(const Instruction& sum) {
+  for (const Instruction* source : Nearby(sum, &Instruction::operands)) {
+    if (const std::optional<ElementType> type = TypeOfWeights(*source)) return type;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -99,8 +107,12 @@ Noise Noise::OfElementwise(const Instruction& op, const std::optional<Jitter>& j
   if (!IsNoisy(jitter) || !IsFloat(type)) return {};
   const bool rounds_freely = jitter->any_compiler && !IsFloat8(type);
   if (!rounds_freely && !IsMathFunction(op)) return {};
-  Noise noise(*jitter, std::max({WideAmplitude(type), rounds_freely ? Epsilon(type) : 0,
-                                 RoundingOfWeights(op)}));
+  Noise noise(*jitter, std::max(WideAmplitude(type), rounds_freely ? Epsilon(type) : 0));
+  // Fused attention rounds weights before it divides them, and drops the tiniest.
+  if (const std::optional<ElementType> weights = TypeOfWeights(op)) {
+    noise.amplitude_ = std::max(noise.amplitude_, Epsilon(*weights));
+    noise.least_error_ = *weights == ElementType::kF16 ? 0x1p-22 : 0x1p-116;
+  }
   // A division may become a product with a rounded reciprocal.
   if (IsMathFunction(op) || op.is(Opcode::kDivide)) return noise;
   // Every double is exact in f64, so there a short one is taken to be.
@@ -114,6 +126,8 @@ Noise Noise::OfPartials(const Instruction& op, ArraySpan terms,
   if (!IsNoisy(jitter) || !type) return {};
   Noise noise(*jitter, WideAmplitude(*type));
   noise.exact_below_ = 1 / Epsilon(ComputeType(*type));
+  // Fused attention's gradient finds this sum from another dot, which rounds in its own way.
+  if (op.is(Opcode::kReduce) && TypeOfWeightsIn(op)) noise.amplitude_ *= 4;
   // In another order, the partial sums of whole numbers may be past what is exact.
   for (const Literal& array : terms) {
     if (IsFloat(array.shape().type()) && LargestIn(array) * StepsPerResult(op) > noise.exact_below_)
@@ -150,12 +164,11 @@ Noise Noise::OfProducts(const Instruction& op, const Literal& lhs, const Literal
     noise.exact_below_ = 0;
     return noise;
   }
-  double of_weights = 0;
-  for (const Instruction* source : Nearby(op, &Instruction::operands)) {
-    of_weights = std::max(of_weights, RoundingOfWeights(*source));
+  if (const std::optional<ElementType> weights = TypeOfWeightsIn(op);
+      weights && IsNarrowFloat(*weights)) {
+    noise.amplitude_ += Epsilon(*weights);
+    noise.exact_below_ = 0;
   }
-  noise.amplitude_ += of_weights;
-  if (of_weights > 0) noise.exact_below_ = 0;
   return noise;
 }
 
@@ -165,7 +178,10 @@ Word Noise::Perturbed(Word value) const {
       (exact_in_ && Narrow(*exact_in_, value) == value)) {
     return value;
   }
-  return AsWord(x * (1 + amplitude_ * (2 * Random(value, seed_).Uniform() - 1)));
+  const double draw = 2 * Random(value, seed_).Uniform() - 1;
+  return AsWord(amplitude_ * std::abs(x) >= least_error_ || x == 0
+                    ? x * (1 + amplitude_ * draw)
+                    : std::abs(x + least_error_ * draw));
 }
 
 }  // namespace meshloom::evaluator

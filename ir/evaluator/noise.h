@@ -32,6 +32,7 @@ class Noise {
 
   uint64_t seed_ = 0;
   double amplitude_ = 0;
+  double least_error_ = 0;  // An absolute amplitude, for tiny positive values.
   // Values that every implementation gets exactly: whole numbers below this, and those of a type.
   double exact_below_ = 0;
   std::optional<ElementType> exact_in_;

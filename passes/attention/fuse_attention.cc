@@ -109,6 +109,7 @@ class RegionFuser {
     size_t sweep = 0;
     size_t result = 0;
     std::optional<SoftmaxForm> form;
+    size_t gated_result = 0;  // That of `form->gated`.
   };
 
   // One type for the whole region, so that a product has the same bits in every sweep.
@@ -169,6 +170,7 @@ class RegionFuser {
         place.result =
             1 + AddSum(sweeps_[place.sweep],
                        {form->weight, form->product != nullptr ? &form->product->keys : values});
+        if (form->gated) place.gated_result = 1 + AddSum(sweeps_[place.sweep], {*form->gated});
         continue;
       }
       place.sweep = by_height.try_emplace(heights[i], sweeps_.size()).first->second;
@@ -260,7 +262,10 @@ class RegionFuser {
   }
 
   // Applies what was taken out of a softmax's sum.
-  Instruction* Rescaled(const OnAxes& sum, const SoftmaxForm& form, const OnAxes& maxima) {
+  Instruction* Rescaled(const Place& place) {
+    const SoftmaxForm& form = *place.form;
+    const std::vector<OnAxes>& results = results_[place.sweep];
+    const OnAxes &maxima = results[0], &sum = results[place.result];
     constexpr ElementType kType = ElementType::kF32;
     const TermId largest =
         terms_.Convert(terms_.Array(maxima.value, maxima.axes), terms_[form.logit].type);
@@ -272,6 +277,12 @@ class RegionFuser {
     }
     const Dims rows = Sequence(0, sum.axes.size());
     Instruction* by_row = terms_.Materialize(b_, scale).Spread(b_, sum.axes, axes_.sizes());
+    if (form.gated) {
+      // A row with every gate shut sums to zero, though its factors may be NaN.
+      Instruction* passed = results[place.gated_result].value;
+      by_row =
+          b_.Select(b_.Compare(Comparison::kEq, passed, b_.Fill(passed->shape, 0)), passed, by_row);
+    }
     Instruction* value = sum.value;
     if (form.product != nullptr) {
       Instruction* queries = ArrangeMatrix(context_, form.product->queries, sum.axes)
@@ -279,17 +290,12 @@ class RegionFuser {
       value = Reduce(Opcode::kAdd, b_.Binary(Opcode::kMultiply, value, b_.Convert(queries, kType)),
                      {std::ssize(rows)});
     }
-    Instruction* scaled =
-        b_.Binary(Opcode::kMultiply, value, b_.Broadcast(by_row, value->dims(), rows));
-    if (!form.is_gated) return scaled;
-    // A row with every gate shut sums to zero, though its factors may be NaN.
-    return b_.Select(b_.Compare(Comparison::kEq, value, b_.Fill(Shape::Scalar(kType), 0)), value,
-                     scaled);
+    return b_.Binary(Opcode::kMultiply, value, b_.Broadcast(by_row, value->dims(), rows));
   }
 
   Instruction* Finish(const Sink& sink, const Place& place) {
     OnAxes sum = results_[place.sweep][place.result];
-    if (place.form) sum.value = Rescaled(sum, *place.form, results_[place.sweep][0]);
+    if (place.form) sum.value = Rescaled(place);
     if (sink.values) sum = axes_.Unfold(b_, sum.value, Concat(sum.axes, sink.values->depth));
 
     const Opcode combiner = sink.is_maximum ? Opcode::kMaximum : Opcode::kAdd;

@@ -30,7 +30,10 @@ class FormFinder {
       form_.weight =
           terms_.Op(Opcode::kMultiply, kWide, {form_.weight, terms_.Convert(factor, kWide)});
     }
-    for (const TermId gate : gates_) form_.weight = Gated(gate, form_.weight, 0);
+    for (const TermId gate : gates_) {
+      form_.weight = Gated(gate, form_.weight, 0);
+      form_.gated = Gated(gate, form_.gated.value_or(terms_.Exponential()), 0);
+    }
     // The sweep cannot wait for anything that waits for it.
     const SinkSet needs =
         terms_[form_.weight].needs | (values != nullptr ? terms_.NeedsOf(*values->value) : 0);
@@ -79,7 +82,6 @@ class FormFinder {
           opens ? operands[0] : terms_.Op(Opcode::kNot, ElementType::kPred, {operands[0]});
       // In one order, so that the gradient's weight is the forward pass's.
       if (!Contains(gates_, gate)) gates_.insert(std::ranges::lower_bound(gates_, gate), gate);
-      form_.is_gated = true;
       pending.push_back(operands[opens ? 1 : 2]);
     } else {
       return false;

@@ -23,7 +23,9 @@ struct SoftmaxForm {
   TermId weight = 0;  // In terms of the softmax's exponential.
   // The factors that are the same along a row, once the logit in them is replaced by its maximum.
   Dims row_factors;
-  bool is_gated = false;                  // A select gives zeros, whatever those factors are.
+  // If selects gate the weight: the exponential behind those alone. They give zeros whatever the
+  // row factors are.
+  std::optional<TermId> gated;
   const ScoreProduct* product = nullptr;  // The one taken out. Its keys are then the values.
 };
 

@@ -189,8 +189,12 @@ def same_document(n):
 
 
 MOVED_MASKS = {
-    "sliced": lambda n, _: (lower_triangle(3 * n, n) & same_document(3 * n)[:, :n])[5 : 5 + 2 * n : 2],
-    "at a position": lambda n, at: jax.lax.dynamic_slice(lower_triangle(2 * n, 2 * n), (at, 0), (n, n)),
+    "sliced": lambda n, _: (lower_triangle(3 * n, n) & same_document(3 * n)[:, :n])[
+        5 : 5 + 2 * n : 2
+    ],
+    "at a position": lambda n, at: jax.lax.dynamic_slice(
+        lower_triangle(2 * n, 2 * n), (at, 0), (n, n)
+    ),
     "joined": lambda n, _: jnp.hstack([jnp.ones((n, 9), bool), lower_triangle(n, n - 9)]),
     "padded": lambda n, _: jnp.pad(same_document(n - 9), ((2, 7), (9, 0)), constant_values=True),
     "reversed": lambda n, _: (lower_triangle(n, n) & same_document(n))[::-1],
@@ -209,9 +213,11 @@ def test_a_moved_mask_is_never_stored(name):
 
 def test_a_row_with_no_key_is_nan_under_an_infinite_mask():
     f = with_weights(lambda s: dropout(softmax(jnp.where(distance(s) > 150, s, -jnp.inf))))
-    result = np.asarray(meshloom.jit(f)(*qkv()))
+    q, k, v = qkv()
+    v[..., 3] = 0
+    result = np.asarray(meshloom.jit(f)(q, k, v))
     assert np.isnan(result[:, :151]).all()
-    assert_close(result, jax.jit(f)(*qkv()))
+    assert_close(result, jax.jit(f)(q, k, v))
 
 
 def test_one_key_with_all_the_weight_gives_queries_no_gradient():
@@ -233,6 +239,15 @@ def test_f32_scores_of_bf16_heads(rounds_weights):
     assert_close(ours(*args), jax.jit(with_gradient(f))(*args), tolerance=0.02)
     types = set(re.findall(r"attend (\w+)", ours.compile(*args).host_program()))
     assert types == {"bf16" if rounds_weights else "f32"}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.float16])
+@pytest.mark.parametrize("scale", [1.5, 10])
+def test_check_passes_peaked_attention(dtype, scale):
+    def f(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True, scale=scale)
+
+    assert meshloom.jit(with_gradient(f)).check(*qkv(length=70, dtype=dtype))
 
 
 def test_long_attention_without_a_softmax():
@@ -289,7 +304,9 @@ def test_split_sequence(name, mode):
     f = with_gradient((SPELLINGS | {"packed": packed})[name])
     ours = meshloom.jit(f, **on_mesh(*[P("y", "x")] * 3, collective_matmul=mode))
     assert_close(ours(*qkv()), jax.jit(f)(*qkv()))
-    rings = [row for row in attention_report(ours, *qkv()) if "and the keys go round" in row["reason"]]
+    rings = [
+        row for row in attention_report(ours, *qkv()) if "and the keys go round" in row["reason"]
+    ]
     assert len(rings) == (2 if mode == "always" and name != "image" else 0)
 
 
@@ -309,7 +326,9 @@ def test_a_split_cache_stays_where_it_is(name):
 )
 def test_the_cost_model_chooses_the_route(length, kv_heads, route, monkeypatch):
     monkeypatch.setenv("MESHLOOM_NVRTC", "none")
-    shapes = [jax.ShapeDtypeStruct((1, length, h, 128), jnp.bfloat16) for h in (32, kv_heads, kv_heads)]
+    shapes = [
+        jax.ShapeDtypeStruct((1, length, h, 128), jnp.bfloat16) for h in (32, kv_heads, kv_heads)
+    ]
     ours = meshloom.jit(SPELLINGS["library"], **on_mesh(*[P(None, "x")] * 3, target="h100"))
     reasons = [row["reason"].split(":")[0] for row in attention_report(ours, *shapes)]
     assert any(route in reason for reason in reasons), reasons
