@@ -139,6 +139,7 @@ template <class T, class Plan> struct Attention {
   static constexpr u32 kRows = Plan::kRows, kColumns = Plan::kColumns;
   static constexpr u32 kRowBlocks = (kRows - 1) / Plan::kBlockRows + 1;
   static constexpr u32 kColumnBlocks = (kColumns - 1) / Plan::kBlockColumns + 1;
+  static constexpr bool kRagged = kColumns % Plan::kBlockColumns != 0;
   static constexpr u32 kRowWarps = Plan::kBlockRows / Plan::kWarpRows;
   static constexpr u32 kThreads = 32 * kRowWarps * Plan::kParts;
   static constexpr int kLaneRows = Plan::kWarpRows / 8, kLaneColumns = Plan::kStep / 4;
@@ -215,14 +216,22 @@ template <class T, class Plan> struct Attention {
     (matrices.Matrices::template fill<kThreads, kAllRows>(stage, batch, top), ...);
   }
 
+  using Made = WarpSums<T, f32, Plan::kTensorCores, Plan::kWarpRows, Plan::kStep>;
+
   // With the kStep columns at `left` in the stage.
   template <int kIndex, class Rows, class Columns>
-  static INLINE auto multiply(const Sides<kIndex, Rows, Columns>& product, char* stage, u32 left) {
-    WarpSums<T, f32, Plan::kTensorCores, Plan::kWarpRows, Plan::kStep> made;
+  static INLINE Made multiply(const Sides<kIndex, Rows, Columns>& product, char* stage, u32 left) {
+    Made made;
     made.template add<Rows::kMultiplied>(product.rows.tile(tile_memory),
                                          row_warp() * Plan::kWarpRows, product.columns.tile(stage),
                                          left);
     return made;
+  }
+
+  template <class... Products>
+  static INLINE auto multiply_all(const List<Products...>& products, char* stage, u32 left) {
+    return Pack<Made, sizeof...(Products)>{
+        {multiply(static_cast<const Products&>(products), stage, left)...}};
   }
 
   // Adding to a sum. `weight(i, j)` is that of the lane's row `i` and column `j`, and the step
@@ -305,30 +314,34 @@ template <class T, class Plan> struct Attention {
     }
   }
 
-  // A warp scores the kStep columns from `first` on, which are at `left` in the stage, and adds
-  // them to the sums. With kRagged some may not exist: those repeat the last, and weigh nothing.
-  template <bool kRagged, class... Products, class... Sums, class Column, class Rows>
-  INLINE void add_step(const List<Products...>& products, const List<Sums...>& sums,
-                       const Column& of_column, const Rows& rows, char* stage, u32 left,
-                       u32 first) {
-    const auto column_at = [&](u32 offset) {
-      return kRagged ? min(first + offset, kColumns - 1) : first + offset;
-    };
-    const auto exists = [&](int j) { return !kRagged || first + lane_column(j) < kColumns; };
-    // One lane works out each column, and its loads arrive during the products.
-    const auto own = each<(Plan::kStep + 31) / 32>(
-        [&](int i) { return of_column(batch, column_at((32 * i + lane()) % Plan::kStep)); });
+  // What a program knows of the lane's rows.
+  template <class Program> INLINE auto open_rows(const Program& program) const {
+    return each<kLaneRows>([&](int i) { return program.row(batch, nearest_real(lane_row(i))); });
+  }
 
-    const WarpSums<T, f32, Plan::kTensorCores, Plan::kWarpRows, Plan::kStep> made[] = {
-        multiply(static_cast<const Products&>(products), stage, left)...};
+  // The same for the kStep columns from `first` on, of which each lane takes one or two.
+  template <class Program> INLINE auto open_columns(const Program& program, u32 first) const {
+    return each<(Plan::kStep + 31) / 32>([&](int i) {
+      const u32 column = first + (32 * i + lane()) % Plan::kStep;
+      return program.column(batch, kRagged ? min(column, kColumns - 1) : column);
+    });
+  }
 
+  // Scores those columns, which are at `left` in the stage, and adds them to the sums. With kCut
+  // some may not exist: those repeat the last, and weigh nothing.
+  template <bool kCut, int kProducts, class Rows, class Columns, class... Sums>
+  INLINE void add_scores(const Pack<Made, kProducts>& made, const Rows& rows,
+                         const Columns& columns, const List<Sums...>& sums, char* stage, u32 left,
+                         u32 first) {
+    const s32 room = kColumns - first - lane_column(0);
+    const auto exists = [&](int j) { return !kCut || j / 2 * 8 + j % 2 < room; };
     const auto scores = each<kLaneColumns>([&](int j) {
-      auto known = own.at[j / 8];
+      auto known = columns.at[j / 8];
       if constexpr (sizeof(known) >= 4) known = shuffle(known, lane_column(j));
       return each<kLaneRows>([&](int i) {
-        return rows.at[i](column_at(lane_column(j)), known,
-                          each<sizeof...(Products)>([&](int index) {
-                            return made[index].sums[i / 2][j / 2][i % 2 * 2 + j % 2];
+        return rows.at[i](exists(j) ? first + lane_column(j) : kColumns - 1, known,
+                          each<kProducts>([&](int index) {
+                            return made.at[index].sums[i / 2][j / 2][i % 2 * 2 + j % 2];
                           }));
       });
     });
@@ -358,13 +371,8 @@ template <class T, class Plan> struct Attention {
     (add_to(Sums::kFirstSlot, sums.Sums::values, stage, left, weights_of(Sums::kWeight)), ...);
   }
 
-  template <class Program> INLINE auto open_rows(const Program& program) const {
-    return each<kLaneRows>([&](int i) { return program.row(batch, nearest_real(lane_row(i))); });
-  }
-
   // Adds `blocks` to the sums. Shared memory is free before and after.
   template <class Blocks, class Code> INLINE void sweep(Blocks blocks, const Code& code) {
-    constexpr bool kRagged = kColumns % Plan::kBlockColumns != 0;
     ColumnBlock now = {}, next = blocks.next();
     if (!next.exists) return;
     fill<kRows>(code.rows, tile_memory, row_block * Plan::kBlockRows);
@@ -393,12 +401,15 @@ template <class T, class Plan> struct Attention {
              left += Plan::kParts * Plan::kStep) {
           const u32 first = now.index * Plan::kBlockColumns + left;
           if (kRagged && first >= kColumns) break;
+          // The columns' loads arrive during the products.
+          const auto masked_columns = open_columns(code.masked, first);
+          const auto unmasked_columns = open_columns(code.unmasked, first);
+          char* const stage = stage_at(trip);
+          const auto made = multiply_all(code.products, stage, left);
           if (Plan::kMapped && now.full && !is_cut) {
-            add_step<false>(code.products, code.sums, code.unmasked.column, unmasked_rows,
-                            stage_at(trip), left, first);
+            add_scores<false>(made, unmasked_rows, unmasked_columns, code.sums, stage, left, first);
           } else {
-            add_step<kRagged>(code.products, code.sums, code.masked.column, masked_rows,
-                              stage_at(trip), left, first);
+            add_scores<kRagged>(made, masked_rows, masked_columns, code.sums, stage, left, first);
           }
         }
       }

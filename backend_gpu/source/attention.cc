@@ -71,7 +71,7 @@ WarpTile ChooseWarpTile(const AttentionKernel& body, int64_t parts, int64_t slot
   constexpr std::pair<WarpTile, int64_t> kTiles[] = {
       {{32, 32}, 110}, {{16, 64}, 110}, {{16, 32}, 160}};
   // Bounds the length of the unrolled code.
-  constexpr int64_t kMostValues = 4096;
+  constexpr int64_t kMostValues = 2048;
   const int64_t length = body.scores.matrix.program.values.size();
   for (const auto& [tile, most_registers] : kTiles) {
     const int64_t lane_scores = tile.rows * tile.step / kWarpThreads;
