@@ -149,7 +149,8 @@ std::optional<AttentionBlocks> GpuAttentionBlocks(const Target& target,
   std::optional<AttentionBlocks> best;
   double least = 0;
   // Of two that take as long, the larger blocks win.
-  const int64_t most_rows = std::clamp<int64_t>(std::bit_ceil<uint64_t>(shape.rows), kFragmentRows, kMostBlockRows);
+  const int64_t most_rows =
+      std::clamp<int64_t>(std::bit_ceil<uint64_t>(shape.rows), kFragmentRows, kMostBlockRows);
   for (int64_t rows = most_rows; rows >= kFragmentRows; rows /= 2) {
     for (int64_t columns = kMostBlockColumns; columns >= kFragmentRows; columns /= 2) {
       if (FootprintOf(shape, {rows, columns}).shared_bytes > kGpuSharedBytes) continue;

@@ -92,18 +92,6 @@ class EmulatedContractions : public EmulatedCli {
     EXPECT_LE(KernelMaximum("/shared/worst_ways"), 2);
     return nlohmann::json::parse(std::ifstream(folder_ / "stats.json"));
   }
-
-  void ExpectNoSpills() {
-    ASSERT_EQ(Meshloom("", "compile module.hlo --target=h100 --emit=cuda > kernels.cu"), 0)
-        << output_;
-    ASSERT_EQ(Shell("nvcc -cubin -std=c++17 --fmad=false -w -Xptxas -v -arch=sm_80 kernels.cu && "
-                    "nvcc -cubin -std=c++17 --fmad=false -w -Xptxas -v -arch=sm_90 kernels.cu && "
-                    "nvcc -cubin -std=c++17 --fmad=false -w -Xptxas -v -arch=sm_100 kernels.cu"),
-              0)
-        << output_;
-    EXPECT_THAT(output_, testing::HasSubstr("contraction_"));
-    EXPECT_THAT(output_, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes (spill|stack)")));
-  }
 };
 
 TEST_F(EmulatedContractions, QuantizedWeightsAreNeverStored) {
@@ -156,12 +144,12 @@ TEST_F(EmulatedContractions, DoNotSpillAtRealSizes) {
   if (Shell("command -v nvcc") != 0) GTEST_SKIP() << "needs nvcc";
   for (const int64_t rows : {4, 16, 128}) {
     Write(kGroupedNibbles, rows, 4096, 14336);
-    ExpectNoSpills();
+    ExpectNoSpills("contraction_");
   }
   Write(kExperts, 32768, 4096, 14336);
-  ExpectNoSpills();
+  ExpectNoSpills("contraction_");
   Write(kConvolutions, 256, 256, 256);
-  ExpectNoSpills();
+  ExpectNoSpills("contraction_");
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 #include <sys/wait.h>
 
@@ -51,6 +52,20 @@ int EmulatedCli::Shell(absl::string_view command) {
 int EmulatedCli::Meshloom(absl::string_view options, absl::string_view arguments) {
   return Shell(absl::StrCat("'" MESHLOOM_BINARY_DIR "/bin/with-emulator' --report=report.json ",
                             options, " '" MESHLOOM_BINARY_DIR "/bin/meshloom' ", arguments));
+}
+
+void EmulatedCli::ExpectNoSpills(absl::string_view name) {
+  ASSERT_EQ(Meshloom("", "compile module.hlo --target=h100 --emit=cuda > kernels.cu"), 0)
+      << output_;
+  ASSERT_EQ(Shell("nvcc -ptx -std=c++17 --fmad=false -w -arch=sm_80 kernels.cu && "
+                  "for sm in 80 90 100; do ptxas -v -arch=sm_$sm kernels.ptx || exit; done"),
+            0)
+      << output_;
+  EXPECT_THAT(output_, testing::HasSubstr(name));
+  EXPECT_THAT(output_, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes spill")));
+  EXPECT_THAT(
+      output_,
+      testing::Not(testing::ContainsRegex(absl::StrCat(name, "\\w*\\s+[1-9][0-9]* bytes stack"))));
 }
 
 int64_t EmulatedCli::GpuCount(const std::string& key) const {

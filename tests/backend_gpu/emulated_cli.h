@@ -21,6 +21,8 @@ class EmulatedCli : public testing::Test {
   int Meshloom(absl::string_view options, absl::string_view arguments);
   // The same for any shell command.
   int Shell(absl::string_view command);
+  // In the kernels of module.hlo, for each architecture. Those called `name` have no stack either.
+  void ExpectNoSpills(absl::string_view name);
 
   // From the emulator's last report: a count of GPU 0, or the total over the kernels of the count
   // at a JSON pointer, or its greatest.
