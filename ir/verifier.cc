@@ -58,6 +58,9 @@ absl::Status CheckDevices(const Instruction& instruction) {
   if (const auto* collective = std::get_if<CollectiveAttrs>(attrs)) {
     return CheckGroups(collective->groups, DeviceBound(module));
   }
+  if (const auto* attention = std::get_if<AttentionAttrs>(attrs)) {
+    return CheckGroups(attention->row_groups, DeviceBound(module));
+  }
   if (const auto* permute = std::get_if<PermuteAttrs>(attrs)) {
     return CheckPairs(permute->pairs, DeviceBound(module));
   }

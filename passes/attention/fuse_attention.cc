@@ -14,28 +14,6 @@ namespace meshloom {
 namespace attention {
 namespace {
 
-// Without a softmax it may be a narrow MLP, which is best left to the library unless its hidden
-// layer dwarfs its operands.
-constexpr int64_t kLeastScoresToOperands = 8;
-constexpr int64_t kLeastScoresInHeads = 1 << 20;
-constexpr int64_t kLeastScoresInOneMatrix = 1 << 26;
-
-bool IsLargeEnough(const Region& region) {
-  const ScoreAxes& axes = region.axes;
-  const auto has_values = [](const Sink& sink) { return sink.values.has_value(); };
-  if (axes.SizeOf(region.keys) < kFewestKeys || std::ranges::none_of(region.sinks, has_values)) {
-    return false;
-  }
-  if (region.has_softmax) return true;
-  const ScoreProduct& first = region.products[0];
-  const int64_t scores = axes.SizeOf(region.space);
-  const bool has_heads =
-      axes.Meet(axes.Without(first.keys.layout, first.keys.depth), first.queries.layout);
-  return scores >= (has_heads ? kLeastScoresInHeads : kLeastScoresInOneMatrix) &&
-         scores >= kLeastScoresToOperands *
-                       (axes.SizeOf(first.queries.layout) + axes.SizeOf(first.keys.layout));
-}
-
 // Puts the sinks in the graph's order, and returns those that each instruction follows from.
 std::vector<SinkSet> TraceSinks(Region& region) {
   const Computation& computation = region.members[0]->parent();
@@ -143,9 +121,9 @@ class RegionFuser {
   void PlanSweeps() {
     const std::vector<Sink>& sinks = region_.sinks;
     places_.resize(sinks.size());
-    Dims maxima;
+    Maxima maxima;
     for (size_t i = 0; i < sinks.size(); ++i) {
-      if (sinks[i].is_maximum) maxima.push_back(Unwidened(terms_, weights_[i]));
+      if (sinks[i].is_maximum) maxima[Unwidened(terms_, weights_[i])] |= SinkSet{1} << i;
     }
     // How many sinks wait for each, one after another. Those of one height wait for none of it.
     Dims heights(sinks.size());
@@ -341,17 +319,15 @@ absl::StatusOr<bool> FuseRegion(Region& region, Remarks& remarks) {
                        .message = std::move(message),
                        .on_attention = true});
   };
-  if (!region.obstacle.empty() || !IsLargeEnough(region)) {
-    if (!region.has_softmax) return false;
+  const auto decline = [&](absl::string_view reason) {
     remark(Remark::Kind::kDeclined,
-           absl::StrCat("the scores ", first.shape.ToString(), " are stored: ",
-                        region.obstacle.empty()
-                            ? absl::StrCat("a row has fewer than ", kFewestKeys, " keys")
-                            : region.obstacle));
+           absl::StrCat("the scores ", first.shape.ToString(), " are stored: ", reason));
     return false;
-  }
+  };
+  if (!region.obstacle.empty()) return decline(region.obstacle);
   RegionFuser fuser(region);
-  if (!region.has_softmax && fuser.ReadsStoredScores()) return false;
+  if (!region.has_softmax && fuser.ReadsStoredScores())
+    return decline("they are combined with another array of their size");
   MESHLOOM_ASSIGN(const Dims products, fuser.Fuse());
   remark(Remark::Kind::kApplied,
          absl::StrCat("fused attention: the scores ", first.shape.ToString(), " are never stored; ",
@@ -375,8 +351,9 @@ absl::StatusOr<bool> FuseAttention(Module& module, PassContext& context) {
     for (const int64_t id : seeds) {
       if (seen[id] || computation->Find(id) == nullptr) continue;
       attention::Region region = attention::FindRegion(*computation->Find(id));
+      if (!region.is_attention) continue;
       for (const Instruction* member : region.members) {
-        if (region.has_softmax && member->id() < std::ssize(seen)) seen[member->id()] = true;
+        if (member->id() < std::ssize(seen)) seen[member->id()] = true;
       }
       MESHLOOM_ASSIGN(const bool fused, attention::FuseRegion(region, context.remarks));
       changed |= fused;

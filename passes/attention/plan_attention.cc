@@ -1,7 +1,11 @@
 #include "passes/attention/plan_attention.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
+#include <string>
+
+#include <absl/strings/str_format.h>
 
 #include "ir/rewrite.h"
 #include "passes/attention/block_map.h"
@@ -87,64 +91,128 @@ bool WidensItsCache(Attention& attention, const HostScalars& host) {
          });
 }
 
-bool Plan(Builder& b, Instruction& op, const HostScalars& host, PassContext& context) {
-  Attention whole = Attention::Of(op);
-  if (whole.blocks) return false;
-  const auto decline = [&](const char* reason) {
-    context.remarks.push_back({.kind = Remark::Kind::kDeclined,
-                               .pass = "plan-attention",
-                               .origin = op.origin,
-                               .message = absl::StrCat("the scores are stored after all: ", reason),
-                               .on_attention = true});
-    return false;
-  };
-  if (WidensItsCache(whole, host))
-    return decline("plain dots read the keys and values without widening them in memory");
-
-  // Each kernel, and the results that it gives.
+// An op, as the kernels that will run it, each with the results that it gives.
+struct PlannedOp {
+  Instruction* op;
+  Attention whole = Attention::Of(*op);
   std::vector<std::pair<Attention, Dims>> kernels;
-  const Dims& down = op.as<AttentionAttrs>().down;
+};
+
+// Returns why it cannot have any, if so.
+std::optional<std::string> ChooseKernels(PlannedOp& planned, const HostScalars& host,
+                                         const PassContext& context) {
+  auto& [op, whole, kernels] = planned;
+  if (WidensItsCache(whole, host))
+    return "plain dots read the keys and values without widening them in memory";
+  const Dims& down = op->as<AttentionAttrs>().down;
   if (down.empty() || context.target.capabilities().attention_sums_down) {
-    kernels.emplace_back(whole, Sequence(0, op.shape.leaf_count()));
+    kernels.emplace_back(whole, Sequence(0, op->shape.leaf_count()));
   } else {
     const Dims across = Complement(whole.sums.size(), down);
     if (!across.empty()) kernels.emplace_back(WithSums(whole, across), across);
-    if (whole.row_rank == 0) return decline("there is only one query");
+    if (whole.row_rank == 0) return "there is only one query";
+    Builder b(*op);
     TradeRowsAndColumns(b, kernels.emplace_back(WithSums(whole, down), down).first);
   }
   for (auto& [kernel, numbers] : kernels) {
     const std::optional<AttentionBlocks> blocks =
         kernel.products.empty() ? std::nullopt
                                 : BestBlocks(context.target, ShapeOf(kernel, context));
-    if (!blocks) return decline("the target's kernel does not take this shape");
+    if (!blocks) return "the target's kernel does not suit so few queries or such large heads";
     kernel.blocks = {blocks->rows, blocks->columns, blocks->slices};
   }
+  return std::nullopt;
+}
 
+// Large heads in f32, and short rows, are quicker in the library. That is worth their memory if it
+// is in proportion to the matrices', or if the gain is great and they still fit easily.
+std::optional<std::string> WhyStoringPays(const std::vector<PlannedOp>& region,
+                                          const PassContext& context) {
+  constexpr double kLeastGainSeconds = 200e-6;
+  constexpr double kSmallGain = 1.2, kGreatGain = 2;
+  constexpr int64_t kScoresToMatrices = 8, kMemoryToScores = 64;
+  const int64_t memory = context.options.memory_limit.value_or(context.target.memory_bytes);
+  double fused = 0, stored = 0;
+  bool are_modest = true, fit_easily = true;
+  for (const PlannedOp& planned : region) {
+    fused += EstimateSeconds(planned.whole, context);
+    stored += EstimateStoredSeconds(planned.whole, context);
+    const AttentionShape shape = ShapeOf(planned.whole, context);
+    are_modest &= 1.0 * shape.rows * shape.columns <=
+                  1.0 * kScoresToMatrices * shape.depths[0] * (shape.rows + shape.columns);
+    fit_easily &=
+        Product(planned.whole.sizes) * ByteWidth(ElementType::kF32) <= memory / kMemoryToScores;
+  }
+  if (!fit_easily || fused <= (are_modest ? kSmallGain : kGreatGain) * stored + kLeastGainSeconds)
+    return std::nullopt;
+  return absl::StrFormat("they fit, and are predicted to take %.1f us against %.1f us fused",
+                         stored * 1e6, fused * 1e6);
+}
+
+absl::Status Build(PlannedOp& planned) {
+  Builder b(*planned.op);
+  const Attention& whole = planned.whole;
   const bool bound_products =
       whole.SizeOf(whole.row_axes()) > kMostStreamedRows && AddsToScores(whole);
-  Instructions results(op.shape.leaf_count());
-  for (auto& [kernel, numbers] : kernels) {
+  Instructions results(planned.op->shape.leaf_count());
+  for (auto& [kernel, numbers] : planned.kernels) {
     AddBlockMap(b, kernel, bound_products);
     const Instructions made = ResultsOf(b, kernel.Build(b));
     for (size_t i = 0; i < numbers.size(); ++i) results[numbers[i]] = made[i];
   }
-  ReplaceResults(b, op, results);
-  return true;
+  ReplaceResults(b, *planned.op, results);
+  return b.status();
+}
+
+// The sweeps of one region all come from its first dot.
+using RegionName = std::pair<int, int>;
+RegionName NameOf(const OriginPtr& origin) {
+  return origin != nullptr ? RegionName(origin->line, origin->column) : RegionName();
+}
+
+// They are fused or stored together, so that they agree on the bits of each score.
+absl::Status PlanRegion(const Instructions& ops, const HostScalars& host, PassContext& context) {
+  std::vector<PlannedOp> region;
+  std::optional<std::string> obstacle;
+  for (Instruction* op : ops) {
+    if (!obstacle) obstacle = ChooseKernels(region.emplace_back(op), host, context);
+  }
+  if (!obstacle) obstacle = WhyStoringPays(region, context);
+  if (!obstacle) {
+    // Readers first: each holds the results of earlier ones, and replacing those updates it.
+    for (PlannedOp& planned : std::views::reverse(region)) MESHLOOM_TRY(Build(planned));
+    return absl::OkStatus();
+  }
+  const OriginPtr& origin = ops[0]->origin;
+  std::erase_if(context.remarks, [&](const Remark& remark) {
+    return remark.pass == "fuse-attention" && remark.kind == Remark::Kind::kApplied &&
+           NameOf(remark.origin) == NameOf(origin);
+  });
+  context.remarks.push_back({.kind = Remark::Kind::kDeclined,
+                             .pass = "plan-attention",
+                             .origin = origin,
+                             .message = absl::StrCat("the scores are stored: ", *obstacle),
+                             .on_attention = true});
+  return absl::OkStatus();
 }
 
 }  // namespace
 }  // namespace attention
 
 absl::StatusOr<bool> PlanAttention(Module& module, PassContext& context) {
-  std::optional<HostScalars> host;
-  MESHLOOM_ASSIGN(const bool changed,
-                  RewriteEach(module, Opcode::kAttention, [&](Builder& b, Instruction& op) {
-                    if (!host) host.emplace(module);
-                    return attention::Plan(b, op, *host, context);
-                  }));
+  std::map<attention::RegionName, Instructions> regions;
+  for (const Computation* computation : module.ArrayComputations()) {
+    for (Instruction* op : computation->PostOrder()) {
+      if (op->is(Opcode::kAttention) && op->as<AttentionAttrs>().block.empty())
+        regions[attention::NameOf(op->origin)].push_back(op);
+    }
+  }
+  if (regions.empty()) return false;
+  const HostScalars host(module);
+  for (const auto& [name, ops] : regions) MESHLOOM_TRY(attention::PlanRegion(ops, host, context));
   // What was replaced would otherwise be decomposed.
-  if (changed) MESHLOOM_TRY(RemoveDeadCode(module, context).status());
-  return changed;
+  MESHLOOM_TRY(RemoveDeadCode(module, context).status());
+  return true;
 }
 
 }  // namespace meshloom

@@ -12,7 +12,8 @@ namespace meshloom {
 //   After:   dq = attention(..., states), block={128,64,1}
 //            dk, dv = attention(..., states'), block={64,64,1}
 //
-// An op that is left without blocks is decomposed.
+// Where storing the scores is cheap and clearly quicker, or the kernel cannot take them, their ops
+// are left without blocks, and so are decomposed.
 absl::StatusOr<bool> PlanAttention(Module& module, PassContext& context);
 
 }  // namespace meshloom

@@ -14,6 +14,10 @@ constexpr int64_t kLargestHead = 256;
 constexpr size_t kMostMembers = 256;
 constexpr size_t kMostProducts = 3;
 constexpr size_t kMostSinks = 32;
+// Without a softmax.
+constexpr int64_t kLargestLengthRatio = 4;
+constexpr int64_t kFewestPlainScores = 1 << 20;
+constexpr int64_t kFewestScoresToOperands = 8;
 
 std::string Called(const Instruction& op) {
   return absl::StrCat(Info(op.opcode()).name, " '",
@@ -42,14 +46,33 @@ class RegionFinder {
       for (Instruction* operand : member.operands()) FindProducts(*operand, LayoutOf(member));
     }
     if (region_.members.size() > kMostMembers) Object("too many ops work on them");
-    region_.has_softmax = ReadsExponential(Opcode::kReduce) && ReadsExponential(Opcode::kDot);
-    if (region_.obstacle.empty()) Describe();
+    Classify(seed);
+    if (region_.is_attention && region_.obstacle.empty()) Describe();
     return std::move(region_);
   }
 
  private:
   void Object(std::string reason) {
     if (region_.obstacle.empty()) region_.obstacle = std::move(reason);
+  }
+
+  // Without heads, a softmax is likelier a classifier's. Without a softmax, only many scores of
+  // heads, between sequences of like length, tell attention from an MLP.
+  void Classify(const Instruction& seed) {
+    const bool has_heads = !DimsOfOperand(seed, 0).batch.empty();
+    const bool has_dot = std::ranges::any_of(
+        region_.sinks, [](const Sink& sink) { return sink.op->is(Opcode::kDot); });
+    region_.has_softmax =
+        ReadsExponential(Opcode::kReduce) && (has_heads ? has_dot : ReadsExponential(Opcode::kDot));
+    const int64_t left = axes_.SizeOf(axes_.Longest(sides_[0])),
+                  right = axes_.SizeOf(axes_.Longest(sides_[1]));
+    const int64_t operands =
+        seed.operand(0)->shape.element_count() + seed.operand(1)->shape.element_count();
+    region_.is_attention = region_.has_softmax ||
+                           (has_heads && has_dot &&
+                            std::max(left, right) <= kLargestLengthRatio * std::min(left, right) &&
+                            seed.shape.element_count() >=
+                                std::max(kFewestPlainScores, kFewestScoresToOperands * operands));
   }
 
   Dims LayoutOf(const Instruction& member) const {
@@ -64,6 +87,7 @@ class RegionFinder {
   }
 
   void Admit(Instruction& op, const std::optional<Dims>& layout) {
+    if (op.shape.element_count() == 0) return Object(absl::StrCat(Called(op), " is empty"));
     if (!layout) return Object(absl::StrCat(Called(op), " mixes their dimensions"));
     if (op.type() == ElementType::kF64 || BitWidth(op.type()) < 8) {
       Object(absl::StrCat("they are ", Name(op.type())));
@@ -78,6 +102,12 @@ class RegionFinder {
   void Follow(Instruction& member, Instruction& user) {
     if (KeepsPlaces(user) && user.dims() == member.dims()) return Admit(user, LayoutOf(member));
     if (Rearranges(user)) return Admit(user, axes_.OfResult(user, LayoutOf(member)));
+    if (user.is(Opcode::kBroadcast)) {
+      // What follows still tells whether this is attention.
+      Object(
+          absl::StrCat(Called(user), " repeats them, as for a mask with a batch that they lack"));
+      return Admit(user, axes_.Add(user.shape.element_count()));
+    }
     if (user.is(Opcode::kDot) || (user.is(Opcode::kReduce) && user.operands().size() == 2)) {
       if (std::ranges::count(region_.sinks, &user, &Sink::op) > 0) {
         Object(absl::StrCat(Called(user), " multiplies scores by scores"));
@@ -147,8 +177,15 @@ class RegionFinder {
     for (Sink& sink : region_.sinks) Describe(sink);
     if (!region_.obstacle.empty()) return;
     ChooseKeys();
+    if (axes_.SizeOf(region_.keys) < kFewestKeys)
+      return Object(absl::StrCat("a row has fewer than ", kFewestKeys, " keys"));
     for (Instruction* member : region_.members) {
       if (member->is(Opcode::kDot)) DescribeProduct(*member);
+      const bool constrains = member->is(Opcode::kShardingConstraint) &&
+                              !member->shardings.empty() && member->shardings[0] != nullptr;
+      if (!constrains || region_.constraint) continue;
+      if (auto by_dim = axes_.ByDim(LayoutOf(*member), member->dims()))
+        region_.constraint = {member, *std::move(by_dim)};
     }
     if (region_.products.size() > kMostProducts) Object("they are made from too many dots");
     for (Sink& sink : region_.sinks) Orient(sink);
@@ -282,7 +319,9 @@ class RegionFinder {
     sink.over_keys = axes_.Includes(sink.swept, region_.keys);
     const bool over_queries = !sink.is_maximum && !axes_.Meet(sink.swept, region_.keys) &&
                               !sequence.empty() && axes_.Includes(sink.swept, sequence);
-    if (!sink.over_keys && !over_queries) {
+    if (!sink.over_keys && sequence.empty()) {
+      Object("there is only one query, so its gradient would gain nothing");
+    } else if (!sink.over_keys && !over_queries) {
       Object(absl::StrCat(Called(*sink.op), " does not run along their rows"));
     } else if (sink.values &&
                axes_.Meet(sink.values->layout, sink.over_keys ? sequence : region_.keys)) {

@@ -37,6 +37,12 @@ struct Sink {
   bool over_keys = false;  // Otherwise it sweeps queries.
 };
 
+// A sharding that the program asks of some scores.
+struct Constraint {
+  const Instruction* op = nullptr;
+  std::vector<Dims> axes_by_dim;
+};
+
 struct Region {
   ScoreAxes axes;
   Dims space;    // All the axes of the scores.
@@ -46,9 +52,11 @@ struct Region {
   Instructions members;                                   // Those arrays.
   std::vector<ScoreProduct> products;
   std::vector<Sink> sinks;
+  std::optional<Constraint> constraint;  // The first.
 
-  // A reduction and a dot both read an exponential, as it is or scaled.
   bool has_softmax = false;
+  // Otherwise it is best left alone, as an MLP's hidden layer is, and the rest is incomplete.
+  bool is_attention = false;
   // Why the scores must be stored. With one, the rest may be incomplete.
   std::string obstacle;
 

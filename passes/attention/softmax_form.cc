@@ -12,7 +12,7 @@ constexpr size_t kMostFactors = 32;
 
 class FormFinder {
  public:
-  FormFinder(Terms& terms, const Region& region, DimSpan maxima, ElementType narrow)
+  FormFinder(Terms& terms, const Region& region, const Maxima& maxima, ElementType narrow)
       : terms_(terms), region_(region), maxima_(maxima), narrow_(narrow) {}
 
   std::optional<SoftmaxForm> Find(const Sink& sink) {
@@ -128,37 +128,38 @@ class FormFinder {
     return inner;
   }
 
-  // It is what the program itself takes the maximum of, if that can be found.
+  // It is the one whose maximum the program itself shifts by. Under any other, the terms that gates
+  // and factors favour could underflow, so only an exponential that stands alone may do without.
   bool ChooseLogit(TermId exponential) {
     form_.slope = terms_[exponential].is(Opcode::kExp2) ? std::numbers::ln2 : 1;
-    const bool is_alone = factors_.empty() && gates_.empty();
-    for (TermId logit = terms_[exponential].operands[0];;) {
-      const std::optional<TermId> masked = Contains(maxima_, logit) ? logit : MaskedByGate(logit);
-      const std::optional<TermId> inner = masked ? std::nullopt : Peel(terms_[logit], form_.slope);
-      if (inner) {
-        logit = *inner;
-        continue;
-      }
-      // Under a maximum of our own, terms that other factors favour could underflow.
-      const bool is_shifted = terms_[exponential].needs != terms_[logit].needs;
-      if (!is_alone && !(masked && is_shifted)) return false;
-      form_.logit = masked.value_or(logit);
-      form_.row_factors.push_back(terms_.Substitute(exponential, logit, form_.logit));
-      return std::isnormal(static_cast<float>(form_.slope));
+    TermId inner = terms_[exponential].operands[0];
+    std::optional<TermId> shifted = ShiftedLogit(inner, exponential);
+    while (!shifted) {
+      const std::optional<TermId> next = Peel(terms_[inner], form_.slope);
+      if (!next) break;
+      shifted = ShiftedLogit(inner = *next, exponential);
     }
+    if (!shifted && !(factors_.empty() && gates_.empty())) return false;
+    form_.logit = shifted.value_or(inner);
+    form_.row_factors.push_back(terms_.Substitute(exponential, inner, form_.logit));
+    return std::isnormal(static_cast<float>(form_.slope));
   }
 
-  std::optional<TermId> MaskedByGate(TermId logit) {
-    for (const TermId gate : gates_) {
-      const TermId masked = Gated(gate, logit, -INFINITY);
-      if (Contains(maxima_, masked)) return masked;
+  // `inner` behind a gate, or as it is, if `exponential` follows from its maximum.
+  std::optional<TermId> ShiftedLogit(TermId inner, TermId exponential) {
+    Dims candidates;
+    for (const TermId gate : gates_) candidates.push_back(Gated(gate, inner, -INFINITY));
+    candidates.push_back(inner);
+    for (const TermId logit : candidates) {
+      const auto sinks = maxima_.find(logit);
+      if (sinks != maxima_.end() && (sinks->second & terms_[exponential].needs) != 0) return logit;
     }
     return std::nullopt;
   }
 
   Terms& terms_;
   const Region& region_;
-  DimSpan maxima_;
+  const Maxima& maxima_;
   ElementType narrow_;
   Dims factors_;  // Those that vary along a row.
   Dims gates_;
@@ -175,7 +176,7 @@ TermId Unwidened(const Terms& terms, TermId id) {
 }
 
 std::optional<SoftmaxForm> FindSoftmaxForm(Terms& terms, const Region& region, const Sink& sink,
-                                           DimSpan maxima, ElementType narrow) {
+                                           const Maxima& maxima, ElementType narrow) {
   return FormFinder(terms, region, maxima, narrow).Find(sink);
 }
 

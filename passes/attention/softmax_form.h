@@ -32,9 +32,11 @@ struct SoftmaxForm {
 // `id` without the conversions that widen it.
 TermId Unwidened(const Terms& terms, TermId id);
 
-// `maxima` are the logits of the region's own maxima. Rounding to `narrow` may be skipped, since
-// the region's dots have no more precision.
+// By logit: the sinks that take its maximum.
+using Maxima = absl::flat_hash_map<TermId, SinkSet>;
+
+// Rounding to `narrow` may be skipped, since the region's dots have no more precision.
 std::optional<SoftmaxForm> FindSoftmaxForm(Terms& terms, const Region& region, const Sink& sink,
-                                           DimSpan maxima, ElementType narrow);
+                                           const Maxima& maxima, ElementType narrow);
 
 }  // namespace meshloom::attention

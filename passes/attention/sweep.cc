@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/mesh/sharding.h"
 #include "ir/rewrite.h"
 #include "passes/attention/visibility.h"
 
@@ -75,6 +76,12 @@ class SweepBuilder {
     return needed;
   }
 
+  // As the gradient of a maximum does.
+  bool ComparesScores() const {
+    return std::ranges::any_of(
+        terms_.all(), [](const Term& term) { return term.streamed && term.is(Opcode::kCompare); });
+  }
+
   // An axis counts rows if all of them meet the same keys and values, and every sum over queries
   // sweeps it. So grouped queries are more rows.
   void ChooseAxes() {
@@ -88,6 +95,10 @@ class SweepBuilder {
       } else if (sum.values != nullptr) {
         rows_ = axes_.Without(rows_, sum.values->layout);
       }
+    }
+    // A product is sure to have the same bits in two sweeps only if it has the same shape.
+    for (const Sink& sink : context_.region.sinks) {
+      if (!sink.over_keys && ComparesScores()) rows_ = axes_.Common(rows_, sink.swept);
     }
     for (Dims* side : {&rows_, &columns}) {
       std::ranges::stable_sort(*side, {}, [&](int64_t axis) { return axes_.sizes()[axis]; });
@@ -106,9 +117,31 @@ class SweepBuilder {
   }
 
   OnAxes Arranged(const Matrix& matrix) const {
-    OnAxes arranged = Renumbered(ArrangeMatrix(context_, matrix, order_));
+    OnAxes arranged = ArrangeMatrix(context_, matrix, order_);
     arranged.value = b_.Convert(arranged.value, context_.operand_type);
-    return arranged;
+    if (const auto& constraint = context_.region.constraint)
+      arranged.value = Constrained(arranged, *constraint);
+    return Renumbered(arranged);
+  }
+
+  // What was asked of the scores is asked of the matrices that they are made from.
+  Instruction* Constrained(const OnAxes& matrix, const Constraint& constraint) const {
+    Sharding sharding = *constraint.op->shardings[0];
+    const std::vector<DimSharding> asked = std::exchange(
+        sharding.dims, std::vector(matrix.value->shape.rank(), DimSharding{.open = true}));
+    sharding.unreduced.clear();
+    bool splits = false;
+    for (size_t dim = 0; dim < asked.size(); ++dim) {
+      const Dims axes = axes_.Refined(constraint.axes_by_dim[dim]);
+      if (asked[dim].axes.empty() || axes.empty() || !matrix.DimOf(axes[0])) continue;
+      if (axes.size() > 1 && axes_.sizes()[axes[0]] % AxesSize(asked[dim].axes) != 0) continue;
+      sharding.dims[*matrix.DimOf(axes[0])] = asked[dim];
+      splits = true;
+    }
+    if (!splits) return matrix.value;
+    Instruction* constrained = b_.Unary(Opcode::kShardingConstraint, matrix.value);
+    constrained->shardings = {std::make_shared<const Sharding>(std::move(sharding))};
+    return constrained;
   }
 
   void BuildFunction() {

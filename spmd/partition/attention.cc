@@ -3,6 +3,7 @@
 #include "ir/ops/composite/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <absl/container/flat_hash_map.h>
 
@@ -12,6 +13,27 @@
 
 namespace meshloom {
 namespace {
+
+// Where `present` is false, a logit becomes the least and each weight zero.
+void MaskScores(Builder& b, Attention& form, const OnAxes& present) {
+  form.sides.push_back(present);
+  form.function = b.computation().parent().CloneComputation(*form.function);
+  Builder inside(*form.function, b.origin());
+  Instruction* is_present = inside.Parameter(Shape::Scalar(ElementType::kPred));
+  Instruction* old_root = form.function->root();
+  Instructions results = old_root->operands();
+  absl::flat_hash_map<Instruction*, Instruction*> masked;  // Equal weights stay equal.
+  for (int64_t i = 0; i < std::ssize(results); ++i) {
+    const bool is_logit = i < form.first_sum();
+    Instruction*& made = masked[is_logit ? nullptr : results[i]];
+    if (made == nullptr)
+      made = inside.Select(is_present, results[i],
+                           inside.Fill(results[i]->shape, is_logit ? -INFINITY : 0));
+    results[i] = made;
+  }
+  form.function->set_root(inside.Tuple(results));
+  form.function->Remove(old_root);
+}
 
 class AttentionPartitioner {
  public:
@@ -31,9 +53,24 @@ class AttentionPartitioner {
     if (!query_axes.empty()) form_.row_groups = sharded_.resharder.Groups(mesh_, query_axes);
     // Then queries stay where they are, and each device gathers the keys.
     const bool gathers = !query_axes.empty() && query_axes == split_[last];
-    if (gathers) split_[last].clear();
+    const Dims whole = form_.sizes;
     for (int64_t axis = 0; axis <= last; ++axis)
-      form_.sizes[axis] = CeilDiv(form_.sizes[axis], AxesSize(split_[axis]));
+      form_.sizes[axis] = CeilDiv(whole[axis], AxesSize(split_[axis]));
+    ZeroPadding(whole);
+    if (gathers) {
+      form_.sizes[last] *= AxesSize(std::exchange(split_[last], {}));
+      for (OnAxes& side : form_.sides) {
+        if (const std::optional<int64_t> dim = side.DimOf(last)) {
+          side.value = b_.PadInDim(side.value, b_.Fill(Shape::Scalar(side.value->type()), 0), *dim,
+                                   0, form_.sizes[last] - whole[last]);
+        }
+      }
+    }
+    for (int64_t axis = form_.batch_rank; axis <= last; ++axis) {
+      if (IsSwept(axis) && form_.sizes[axis] * AxesSize(split_[axis]) > whole[axis]) {
+        MaskScores(b_, form_, {IsPresent(axis, whole[axis]), {axis}});
+      }
+    }
 
     const OriginPtr origin = b_.origin();
     if (gathers) {
@@ -70,6 +107,33 @@ class AttentionPartitioner {
       if (sharding.TileCount(dim) == 1) continue;
       split_[axes[dim]] = sharding.dims[dim].axes;
       mesh_ = sharding.mesh;
+    }
+  }
+
+  bool IsSwept(int64_t axis) const {
+    return axis > form_.last_row_axis() ||
+           (axis >= form_.batch_rank && std::ranges::any_of(form_.sums, &Attention::Sum::down));
+  }
+
+  // Whether each of the device's places along `axis` is one of the `size` that exist.
+  Instruction* IsPresent(int64_t axis, int64_t size) {
+    Instruction* places =
+        b_.Binary(Opcode::kAdd, b_.Iota({ElementType::kS32, {form_.sizes[axis]}}, 0),
+                  AxisIndex(b_, *mesh_, split_[axis], form_.sizes[axis]));
+    return b_.Compare(Comparison::kLt, places, b_.Index(size));
+  }
+
+  // A weight of zero is not enough, since padding may hold NaN.
+  void ZeroPadding(const Dims& whole) {
+    for (const std::vector<OnAxes*>& matrices : {form_.RowMatrices(), form_.ColumnMatrices()}) {
+      for (OnAxes* matrix : matrices) {
+        for (const int64_t axis : matrix->axes) {
+          if (!IsSwept(axis) || whole[axis] % AxesSize(split_[axis]) == 0) continue;
+          Instruction* present = b_.Broadcast(IsPresent(axis, whole[axis]), matrix->value->dims(),
+                                              {*matrix->DimOf(axis)});
+          matrix->value = b_.Select(present, matrix->value, b_.Fill(matrix->value->shape, 0));
+        }
+      }
     }
   }
 

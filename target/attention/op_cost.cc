@@ -66,4 +66,29 @@ double EstimateSeconds(const Attention& attention, const PassContext& context) {
   return seconds;
 }
 
+double EstimateStoredSeconds(const Attention& attention, const PassContext& context) {
+  const AttentionShape shape = ShapeOf(attention, context);
+  const auto matmul = [&](int64_t m, int64_t k, int64_t n) {
+    return MatmulSeconds(context.target, {.batch = shape.batch,
+                                          .m = m,
+                                          .k = k,
+                                          .n = n,
+                                          .operand_type = shape.operand_type,
+                                          .allow_tf32 = shape.allow_tf32});
+  };
+  double seconds = 0, bytes_for_score = 0;
+  for (const int64_t depth : shape.depths) {
+    seconds += matmul(shape.rows, depth, shape.columns);
+    bytes_for_score += ByteWidth(ElementType::kF32);
+  }
+  for (const AttentionShape::Sum& sum : shape.sums) {
+    if (sum.width > 0) {
+      seconds += sum.down ? matmul(shape.columns, shape.rows, sum.width)
+                          : matmul(shape.rows, shape.columns, sum.width);
+    }
+    bytes_for_score += ByteWidth(shape.operand_type);
+  }
+  return seconds + KernelSeconds(context.target, bytes_for_score * Product(attention.sizes));
+}
+
 }  // namespace meshloom

@@ -19,4 +19,7 @@ double ExecutedShare(const Attention& attention, const AttentionBlocks& blocks);
 // Of all its kernels, before they are planned.
 double EstimateSeconds(const Attention& attention, const PassContext& context);
 
+// The same for its decomposition into library matmuls, which skips nothing.
+double EstimateStoredSeconds(const Attention& attention, const PassContext& context);
+
 }  // namespace meshloom

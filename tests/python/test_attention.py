@@ -139,6 +139,7 @@ DETOURS = {
         lambda s: normalized(jnp.exp(s - s.max(-1, keepdims=True)))
     ),
     "multiplied mask": with_weights(lambda s: normalized(jnp.exp(s) * (distance(s) >= 0))),
+    "clipped weights": with_weights(lambda s: jnp.minimum(softmax(s), 0.05)),
     "softmax twice": with_weights(lambda s: softmax(5 * softmax(s))),
     "two products": lambda q, k, v: mix(softmax(scores(q, k) + scores(v, k)), v),
     "down the columns": with_weights(lambda s: softmax(s, axis=-2)),
@@ -250,6 +251,31 @@ def test_check_passes_peaked_attention(dtype, scale):
     assert meshloom.jit(with_gradient(f)).check(*qkv(length=70, dtype=dtype))
 
 
+def test_another_maximum_of_the_scores_is_not_taken_for_the_shift():
+    def f(q, k, v):
+        s = causal(scores(q, k), 500.0)
+        visible = distance(s) >= 0
+        largest = s.max(-1, keepdims=True, where=visible, initial=-jnp.inf)
+        return mix(normalized(jnp.where(visible, jnp.exp(s - largest), 0)), v), s.max()
+
+    assert_close(meshloom.jit(f)(*qkv()), jax.jit(f)(*qkv()))
+
+
+@pytest.mark.filterwarnings("ignore:the program has no cubins")
+def test_what_the_library_does_better_is_left_to_it(monkeypatch):
+    def report(f, *shapes):
+        args = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+        return attention_report(meshloom.jit(with_gradient(f), target="h100"), *args)
+
+    monkeypatch.setenv("MESHLOOM_NVRTC", "none")
+    assert not report(
+        lambda x, a, b: jax.nn.gelu(x @ a) @ b, (65536, 256), (256, 4096), (4096, 256)
+    )
+    (row,) = report(SPELLINGS["library"], *[(2, 2048, 8, 256)] * 3)
+    assert not row["fused"] and "they fit" in row["reason"]
+    assert products(report(SPELLINGS["library"], *[(2, 32768, 8, 256)] * 3)) == [2, 5]
+
+
 def test_long_attention_without_a_softmax():
     f = with_gradient(with_weights(lambda s: causal(jax.nn.sigmoid(s), 0.0)))
     args = qkv(length=512)
@@ -275,6 +301,10 @@ def stacks_weights(q, k, v):
     [
         (returns_weights, "they are a result"),
         (stacks_weights, "the loop stacks them"),
+        (
+            lambda q, k, v: jax.vmap(lambda n: mix(softmax(scores(q, k) + n), v))(jnp.arange(2.0)),
+            "repeats them",
+        ),
         (with_weights(lambda s: softmax(s + s.mT)), "combines scores from different places"),
         (with_weights(lambda s: softmax(s - s.cumsum(-1) / 99)), "reads them"),
     ],
@@ -285,10 +315,45 @@ def test_says_why_scores_are_stored(f, reason):
     assert any(not row["fused"] and reason in row["reason"] for row in report), report
 
 
+MESH = jax.sharding.AbstractMesh((4, 2), ("x", "y"), (jax.sharding.AxisType.Auto,) * 2)
+
+
 def on_mesh(*specs, **options):
-    kinds = (jax.sharding.AxisType.Auto,) * 2
-    mesh = jax.sharding.AbstractMesh((4, 2), ("x", "y"), kinds)
-    return {"in_shardings": [jax.sharding.NamedSharding(mesh, spec) for spec in specs], **options}
+    return {"in_shardings": [jax.sharding.NamedSharding(MESH, spec) for spec in specs], **options}
+
+
+def held(x, *spec):
+    return jax.lax.with_sharding_constraint(x, jax.sharding.NamedSharding(MESH, P(*spec)))
+
+
+def test_the_gradient_of_a_shard_map():
+    library = SPELLINGS["library"]
+    spec = P("y", None, "x")
+    mapped = jax.shard_map(library, mesh=MESH, in_specs=spec, out_specs=spec)
+    ours = meshloom.jit(with_gradient(mapped), **on_mesh(*[spec] * 3))
+    assert_close(ours(*qkv()), jax.jit(with_gradient(library))(*qkv()))
+    assert products(attention_report(ours, *qkv())) == [2, 5]
+
+
+@pytest.mark.parametrize("mode", ["always", "never"])
+@pytest.mark.parametrize(
+    ("queries", "keys", "split"), [(197, 197, "q"), (197, 70, "q"), (70, 197, "k")]
+)
+@pytest.mark.parametrize("name", ["no key, finite", "sink"])
+def test_a_constraint_on_the_scores_splits_the_work_even_unevenly(name, queries, keys, split, mode):
+    def f(q, k, v, constrain=True):
+        s = scores(q, k)
+        s = held(s, None, None, *(("x", None) if split == "q" else (None, "x"))) if constrain else s
+        return mix(sink(s) if name == "sink" else softmax(jnp.where(distance(s) > 40, s, -1e30)), v)
+
+    def plain(q, k, v):
+        return f(q, k, v, constrain=False)
+
+    args = qkv(length=queries)[0], *qkv(length=keys)[1:]
+    ours = meshloom.jit(with_gradient(f), **on_mesh(P(), P(), P(), collective_matmul=mode))
+    assert_close(ours(*args), jax.jit(with_gradient(plain))(*args))
+    unmasked = 2 * 7 * 16 * 2 * 4 * queries * keys
+    assert ours.compile(*args).statistics()["flops"] < 0.3 * unmasked
 
 
 def packed(q, k, v):

@@ -61,7 +61,9 @@ class AttentionChecker {
     if (attrs_.products < 1 || results < 1 || query_.declared == nullptr) {
       return BadInput("it needs a product and a result");
     }
-    if (attrs_.slope ? !(*attrs_.slope > 0) || !attrs_.down.empty() : attrs_.has_least) {
+    if (attrs_.slope ? !(*attrs_.slope > 0 && std::isnormal(static_cast<float>(*attrs_.slope))) ||
+                           !attrs_.down.empty()
+                     : attrs_.has_least) {
       return BadInput("the softmax is impossible");
     }
     if (!attrs_.block.empty() &&
@@ -154,8 +156,8 @@ ShardingRule AttentionFactors(const Instruction& op) {
   for (int64_t axis = 0; axis <= last; ++axis) {
     if (together && axis == last) {
       factors.push_back(factors[form.last_row_axis()]);
-      rule.factors[factors.back()] = {
-          kExchanged, std::min(form.sizes[form.last_row_axis()], form.sizes[last]), true};
+      rule.factors[factors.back()] = {kExchanged,
+                                      std::min(form.sizes[form.last_row_axis()], form.sizes[last])};
       break;
     }
     const bool is_column = axis > form.last_row_axis();
@@ -164,7 +166,6 @@ ShardingRule AttentionFactors(const Instruction& op) {
                                : form.softmax ? kExchanged
                                               : kSummed,
                                form.sizes[axis]));
-    rule.factors.back().must_divide = summed;
   }
   const size_t matrices = op.operands().size() - form.sides.size();
   for (size_t i = 0; i < op.operands().size(); ++i) {
