@@ -30,6 +30,12 @@ struct Plain {
   static HWY_INLINE Vector MultiplyAdd(Vector a, Vector b, Vector sum) {
     if constexpr (std::is_integral_v<T>) {
       return a * b + sum;
+#if MESHLOOM_X86_VECTORS
+    } else if constexpr (std::is_same_v<T, float>) {
+      // Left to choose the form, GCC moves sums from register to register, and spills some.
+      asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+      return sum;
+#endif
     } else {
       return hn::MulAdd(a, b, sum);
     }
