@@ -53,7 +53,7 @@ class AttentionJob : public Job {
     ChooseSpans(terms + kept_for_column);
     ChooseBands(seats);
     MESHLOOM_ASSIGN(sweeper_, BandSweeper::Plan(kernel_, parameters_, band_rows_, span_columns_));
-    ReserveMemory();
+    ReserveMemory(seats);
 
     constexpr double kProductsPerCycle = 16;
     const int64_t units = batch_ * row_slices_ * column_slices_;
@@ -109,10 +109,11 @@ class AttentionJob : public Job {
     if (!sums_down_) row_slices_ = bands_;
   }
 
-  void ReserveMemory() {
+  void ReserveMemory(int seats) {
     Reserve(scratch_bytes_, sweeper_.scratch_bytes());
     down_bytes_ = sweeper_.down_sums() * StaggeredPitch(columns_ * kFloatBytes);
-    down_offset_ = row_slices_ > 1 ? Reserve(shared_bytes_, batch_ * row_slices_ * down_bytes_)
+    down_is_shared_ = row_slices_ > 1 || batch_ <= seats;
+    down_offset_ = down_is_shared_ ? Reserve(shared_bytes_, batch_ * row_slices_ * down_bytes_)
                                    : Reserve(scratch_bytes_, down_bytes_);
     if (column_slices_ == 1) return;
     partials_offset_ =
@@ -130,7 +131,7 @@ class AttentionJob : public Job {
   }
 
   Tile DownSums(const Chunk& chunk, int64_t batch, int64_t row_slice) const {
-    std::byte* first = row_slices_ > 1
+    std::byte* first = down_is_shared_
                            ? chunk.shared + (batch * row_slices_ + row_slice) * down_bytes_
                            : chunk.scratch;
     return {first + down_offset_, StaggeredPitch(columns_ * kFloatBytes), kFloatBytes};
@@ -245,8 +246,10 @@ class AttentionJob : public Job {
   int64_t column_slices_ = 1;
   BandSweeper sweeper_;
 
-  int64_t down_bytes_ = 0;   // Of one slice of rows.
-  int64_t down_offset_ = 0;  // In shared memory if there are several, and otherwise in scratch.
+  // Sums that one unit finishes are in its scratch memory, if that takes less room.
+  bool down_is_shared_ = false;
+  int64_t down_bytes_ = 0;  // Of one slice of rows.
+  int64_t down_offset_ = 0;
   // In shared memory.
   int64_t partials_offset_ = 0;
   int64_t maxima_offset_ = 0;
