@@ -39,11 +39,12 @@ bool EndsInBf16(const Instruction& dot) {
 
 class RegionFuser {
  public:
-  explicit RegionFuser(Region& region)
+  RegionFuser(Region& region, VisibilityEstimator& estimator)
       : region_(region),
         axes_(region.axes),
         terms_(region, TraceSinks(region)),
-        b_(*region.members[0]) {
+        b_(*region.members[0]),
+        context_{b_, region_, terms_, estimator, ElementType::kF32} {
     for (const Sink& sink : region.sinks) weights_.push_back(terms_.OfScores(*sink.scores));
   }
 
@@ -292,7 +293,7 @@ class RegionFuser {
   const ScoreAxes& axes_;
   Terms terms_;
   Builder b_;
-  SweepContext context_ = {b_, region_, terms_, ElementType::kF32};
+  SweepContext context_;
   ElementType narrow_ = ElementType::kF32;
   Dims weights_;  // By sink.
   std::vector<Place> places_;
@@ -310,7 +311,7 @@ void RemoveRegion(const Region& region) {
   }
 }
 
-absl::StatusOr<bool> FuseRegion(Region& region, Remarks& remarks) {
+absl::StatusOr<bool> FuseRegion(Region& region, VisibilityEstimator& estimator, Remarks& remarks) {
   const Instruction& first = *region.members[0];
   const auto remark = [&](Remark::Kind kind, std::string message) {
     remarks.push_back({.kind = kind,
@@ -325,7 +326,7 @@ absl::StatusOr<bool> FuseRegion(Region& region, Remarks& remarks) {
     return false;
   };
   if (!region.obstacle.empty()) return decline(region.obstacle);
-  RegionFuser fuser(region);
+  RegionFuser fuser(region, estimator);
   if (!region.has_softmax && fuser.ReadsStoredScores())
     return decline("they are combined with another array of their size");
   MESHLOOM_ASSIGN(const Dims products, fuser.Fuse());
@@ -342,6 +343,7 @@ absl::StatusOr<bool> FuseRegion(Region& region, Remarks& remarks) {
 
 absl::StatusOr<bool> FuseAttention(Module& module, PassContext& context) {
   bool changed = false;
+  attention::VisibilityEstimator estimator;
   for (Computation* computation : module.ArrayComputations()) {
     Dims seeds;
     for (const Instruction* op : computation->PostOrder()) {
@@ -355,7 +357,7 @@ absl::StatusOr<bool> FuseAttention(Module& module, PassContext& context) {
       for (const Instruction* member : region.members) {
         if (member->id() < std::ssize(seen)) seen[member->id()] = true;
       }
-      MESHLOOM_ASSIGN(const bool fused, attention::FuseRegion(region, context.remarks));
+      MESHLOOM_ASSIGN(const bool fused, attention::FuseRegion(region, estimator, context.remarks));
       changed |= fused;
     }
   }

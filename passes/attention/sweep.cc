@@ -4,7 +4,6 @@
 
 #include "ir/mesh/sharding.h"
 #include "ir/rewrite.h"
-#include "passes/attention/visibility.h"
 
 namespace meshloom::attention {
 namespace {
@@ -44,7 +43,7 @@ class SweepBuilder {
     }
     form_.precision = context_.precision;
     BuildFunction();
-    if (!context_.visibility) context_.visibility = EstimateVisibility(form_);
+    if (!context_.visibility) context_.visibility = context_.estimator.Of(form_);
     form_.visibility = *context_.visibility;
 
     std::vector<OnAxes> results;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "passes/attention/terms.h"
+#include "passes/attention/visibility.h"
 
 namespace meshloom::attention {
 
@@ -27,6 +28,7 @@ struct SweepContext {
   Builder& b;
   const Region& region;
   Terms& terms;
+  VisibilityEstimator& estimator;
   ElementType operand_type;
   DotPrecision precision;
   std::optional<Attention::Visibility> visibility;  // Set by the first that is built.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/analysis/queries.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/ops/op_table.h"
 #include "passes/attention/score_bounds.h"
@@ -36,7 +37,16 @@ SliceRange Middles(int64_t size, int64_t count) {
 
 }  // namespace
 
-Attention::Visibility EstimateVisibility(const Attention& attention) {
+std::optional<Literal> VisibilityEstimator::Answer(std::unique_ptr<Module> question) {
+  for (const auto& [earlier, answer] : answered_) {
+    if (SameComputation(*earlier->entry(), *question->entry())) return answer;
+  }
+  const absl::StatusOr<std::vector<Literal>> results = Evaluate(*question, {});
+  if (!results.ok()) return std::nullopt;  // A constant was written as {...}.
+  return answered_.emplace_back(std::move(question), results->front()).second;
+}
+
+Attention::Visibility VisibilityEstimator::Of(const Attention& attention) {
   if (attention.row_rank == 0) return {};
   const Dims sequences = {attention.last_row_axis(), attention.last_column_axis()};
   std::vector<SliceRange> ranges(attention.sizes.size(), {0, 1});
@@ -46,9 +56,9 @@ Attention::Visibility EstimateVisibility(const Attention& attention) {
   for (const SliceRange& range : ranges)
     sampled.push_back(CeilDiv(range.limit - range.start, range.stride));
 
-  Module module;
-  module.set_entry(module.AddComputation("visibility"));
-  Builder b(*module.entry());
+  auto module = std::make_unique<Module>();
+  module->set_entry(module->AddComputation("visibility"));
+  Builder b(*module->entry());
   bool has_constant = false;
   const auto given = [&](int64_t parameter) -> std::optional<Bounds> {
     const ElementType type = attention.function->parameters()[parameter]->type();
@@ -65,12 +75,12 @@ Attention::Visibility EstimateVisibility(const Attention& attention) {
     }
     return value != nullptr ? std::optional(Bounds{value, value}) : std::nullopt;
   };
-  module.entry()->set_root(ScoreBounds(b, attention, sampled, given).IsEmpty());
+  module->entry()->set_root(ScoreBounds(b, attention, sampled, given).IsEmpty());
   if (!has_constant || !b.status().ok()) return {};
-  const absl::StatusOr<std::vector<Literal>> results = Evaluate(module, {});
-  if (!results.ok()) return {};  // A constant was written as {...}.
+  const std::optional<Literal> answer = Answer(std::move(module));
+  if (!answer) return {};
 
-  const Literal& empty = results->front();
+  const Literal& empty = *answer;
   const int64_t rows = sampled[sequences[0]], columns = sampled[sequences[1]];
   Attention::Visibility visibility;
   int64_t edges = 0;
