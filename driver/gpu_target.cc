@@ -54,6 +54,8 @@ absl::StatusOr<Target> Estimate(const GpuInfo& gpu) {
   target.int8_flops = 2 * clocks * generation->half;
   target.instructions_per_second = clocks * 128;  // Four warps a clock.
 
+  target.host_link.bytes_per_second = generation->pcie_bytes_per_second;
+
   // A card by itself is taken to have no NVLink, as most of those without a target do not.
   if (gpu.only_pcie || gpu.count == 1) {
     target.intra_node = {generation->pcie_bytes_per_second, /*latency_seconds=*/1e-6};

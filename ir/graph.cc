@@ -90,6 +90,23 @@ void AppendSpecs(const Instruction& value, const std::string& name, std::vector<
   }
 }
 
+Signature LeavesOf(const Computation& entry) {
+  Signature signature;
+  for (const Instruction* parameter : entry.parameters()) {
+    AppendSpecs(*parameter, parameter->name, signature.arguments);
+  }
+  const Instruction& root = *entry.root();
+  if (root.is(Opcode::kTuple) && root.shardings.empty()) {
+    for (const Instruction* result : root.operands()) AppendSpecs(*result, "", signature.results);
+  } else {
+    AppendSpecs(root, "", signature.results);
+  }
+  for (size_t i = 0; i < signature.results.size(); ++i) {
+    signature.results[i].name = absl::StrCat("out", i);
+  }
+  return signature;
+}
+
 }  // namespace
 
 const std::string* FindAttribute(const FrontendAttributes& attributes, absl::string_view key) {
@@ -274,6 +291,8 @@ std::unique_ptr<Module> Module::Clone() const {
   clone->replica_count = replica_count;
   clone->num_partitions = num_partitions;
   clone->donations = donations;
+  clone->host_arguments = host_arguments;
+  clone->host_results = host_results;
   clone->frontend_attributes = frontend_attributes;
   clone->partitioned = partitioned;
   clone->windowed_dots = windowed_dots;
@@ -290,20 +309,9 @@ std::unique_ptr<Module> Module::Clone() const {
 }
 
 Signature SignatureOf(const Module& module) {
-  if (module.partitioned) return *module.partitioned;
-  Signature signature;
-  for (const Instruction* parameter : module.entry()->parameters()) {
-    AppendSpecs(*parameter, parameter->name, signature.arguments);
-  }
-  const Instruction& root = *module.entry()->root();
-  if (root.is(Opcode::kTuple) && root.shardings.empty()) {
-    for (const Instruction* result : root.operands()) AppendSpecs(*result, "", signature.results);
-  } else {
-    AppendSpecs(root, "", signature.results);
-  }
-  for (size_t i = 0; i < signature.results.size(); ++i) {
-    signature.results[i].name = absl::StrCat("out", i);
-  }
+  Signature signature = module.partitioned ? *module.partitioned : LeavesOf(*module.entry());
+  for (const int64_t i : module.host_arguments) signature.arguments[i].space = MemorySpace::kHost;
+  for (const int64_t i : module.host_results) signature.results[i].space = MemorySpace::kHost;
   return signature;
 }
 

@@ -164,6 +164,9 @@ class Module {
   int64_t replica_count = 1;
   int64_t num_partitions = 1;
   std::vector<Donation> donations;
+  // The numbers of those that are in host memory, in order.
+  Dims host_arguments;
+  Dims host_results;
   FrontendAttributes frontend_attributes;
   // Present once the module is partitioned: shapes are per-device, and this says what they are
   // shards of.

@@ -11,11 +11,15 @@ namespace meshloom {
 
 struct Sharding;
 
+// Host memory belongs to one device too, which reaches it only by copying.
+enum class MemorySpace : uint8_t { kDevice, kHost };
+
 // An argument or result as the caller sees it: a whole array, and how the devices hold it.
 struct ArraySpec {
   std::string name;
   Shape shape;
   std::shared_ptr<const Sharding> sharding;  // Null: a whole copy on every device.
+  MemorySpace space = MemorySpace::kDevice;
 };
 
 // An argument that the caller gives up, so that a result can take its memory.

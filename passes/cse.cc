@@ -56,9 +56,10 @@ bool MayBeShared(const Instruction& op) {
     case Opcode::kConstant:
       return op.as<ConstantAttrs>().value.has_value();
     // A tuple belongs to the loop, branch or barrier that reads it, and an uninitialized array to
-    // the updates that fill it.
+    // the updates that fill it. An array is fetched twice so as not to be held in between.
     case Opcode::kOptimizationBarrier:
     case Opcode::kParameter:
+    case Opcode::kToDevice:
     case Opcode::kTuple:
     case Opcode::kUninitialized:
       return false;

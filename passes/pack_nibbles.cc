@@ -240,6 +240,8 @@ class Rebuilder {
       case kCustomCall:
       case kOptimizationBarrier:
       case kParameter:
+      case kToDevice:
+      case kToHost:
       case kTuple:
       case kWhile:
         return PassOn(op);

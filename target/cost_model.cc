@@ -209,6 +209,14 @@ TransferCost PermuteCost(const Target& target, int64_t device_count, const Devic
                           /*takes_processors=*/!copies);
 }
 
+TransferCost HostCopyCost(const Target& target, int64_t bytes, int64_t calls) {
+  const Link& link = target.host_link;
+  const double seconds = calls * link.latency_seconds + bytes / link.bytes_per_second;
+  // Only one end of it is in the device's memory.
+  return WithInterference(target, seconds, bytes / 2.0, /*within_node=*/true,
+                          /*takes_processors=*/false);
+}
+
 double RingSeconds(const Target& target, int64_t ring_size, int64_t chunks, double piece_seconds,
                    const TransferCost& transfer) {
   const double transfers = (ring_size - 1) * chunks, wait = WaitSeconds(target);

@@ -51,6 +51,9 @@ TransferCost CollectiveCost(const Target& target, CollectiveKind exchange,
 TransferCost PermuteCost(const Target& target, int64_t device_count, const DevicePairs& pairs,
                          int64_t bytes);
 
+// A copy to or from host memory, made in `calls` pieces. Copies run one at a time.
+TransferCost HostCopyCost(const Target& target, int64_t bytes, int64_t calls = 1);
+
 // A collective matmul by itself: `ring_size * chunks` pieces of work, each taking `piece_seconds`,
 // beside `(ring_size - 1) * chunks` transfers.
 double RingSeconds(const Target& target, int64_t ring_size, int64_t chunks, double piece_seconds,

@@ -65,6 +65,7 @@ struct Target {
   int devices_per_process = 0;
   Link intra_node;
   Link inter_node;
+  Link host_link = {12e9, 10e-6};
 
   MatmulLibrary cublas;
   CollectiveLibrary nccl;

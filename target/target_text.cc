@@ -51,6 +51,8 @@ void ForEachNumber(auto& target, auto&& visit) {
   optional("", "instructions_per_second", target.instructions_per_second);
   optional("", "read_back_seconds", target.read_back_seconds);
   optional("", "devices_per_process", target.devices_per_process);
+  optional("host_link", "bytes_per_second", target.host_link.bytes_per_second);
+  optional("host_link", "latency_seconds", target.host_link.latency_seconds);
   if (!target.is_cuda()) return;
   optional("cublas", "latency_seconds", target.cublas.latency_seconds);
   optional("cublas", "memory_share", target.cublas.memory_share);

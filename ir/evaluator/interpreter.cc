@@ -52,6 +52,8 @@ absl::StatusOr<ValuePtr> EvaluateLocal(const Instruction& op, std::vector<ValueP
     case kCopy:
     case kOptimizationBarrier:
     case kShardingConstraint:
+    case kToDevice:
+    case kToHost:
       return operands[0];
     case kGetTupleElement:
       return operands[0]->elements[op.as<TupleIndexAttrs>().index];

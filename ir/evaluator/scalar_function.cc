@@ -82,6 +82,8 @@ absl::StatusOr<Dims> ScalarFunction::Translate(const Instruction& op,
     case Opcode::kBroadcast:
     case Opcode::kCopy:
     case Opcode::kOptimizationBarrier:
+    case Opcode::kToDevice:
+    case Opcode::kToHost:
     case Opcode::kReshape:
     case Opcode::kShardingConstraint:
     case Opcode::kTuple: {

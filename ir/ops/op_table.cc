@@ -169,6 +169,9 @@ std::vector<OpInfo> PrimitiveOps() {
     Collective(kCollectivePermute, "collective-permute", rules::OperandShapes).With<PermuteAttrs>(),
     Collective(kReduceScatter, "reduce-scatter", rules::ReduceScatter).Calls("to_apply"),
 
+    Op(kToDevice, "to-device", 1, rules::Elementwise).Is(kHostCopy).Splits(ElementwiseFactors),
+    Op(kToHost, "to-host", 1, rules::Elementwise).Is(kHostCopy).Splits(ElementwiseFactors),
+
     Structural(kAfterAll, "after-all", kVariadic, rules::AfterAll),
     Structural(kCall, "call", kVariadic, rules::Call).Is(kControlFlow).Calls("to_apply")
         .GoneBy(kImported),

@@ -28,6 +28,8 @@ enum OpTrait : uint32_t {
   kControlFlow = 1 << 6,
   // Sums products of its first two operands. It has FLOPs and a precision.
   kContraction = 1 << 7,
+  // Copies its operand between the device's memory and the host's.
+  kHostCopy = 1 << 8,
 };
 
 // What a shape rule reads. `declared` is the shape in the text, if any: ops such as reshape and

@@ -112,6 +112,10 @@ enum class Opcode : uint8_t {
   kCollectivePermute,
   kReduceScatter,
 
+  // Ours: the same array in the other memory.
+  kToDevice,
+  kToHost,
+
   // Structure.
   kAfterAll,
   kCall,

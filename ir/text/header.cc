@@ -143,7 +143,7 @@ absl::Status CheckShards(absl::string_view role, const std::vector<ArraySpec>& w
     return BadInput("`partitioned` must list the entry's ", local.size(), " ", role);
   }
   for (size_t i = 0; i < whole.size(); ++i) {
-    const auto& [name, shape, sharding] = whole[i];
+    const auto& [name, shape, sharding, space] = whole[i];
     const Shape shard = sharding == nullptr ? shape : sharding->LocalShape(shape);
     if (local[i].shape != shard && local[i].shape != PackedShape(shard)) {
       return BadInput(local[i].shape.ToString(), " is not a shard of ", name, ", a ",
