@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure how much communication collective matmul hides, over a link that is really slow.
+"""Measure how much communication is hidden, over a link that is really slow.
 
 It makes two network namespaces joined by a veth pair, limits both directions with `tc tbf`, runs
 one MPI process in each, and removes them again. It needs root, iproute2, Open MPI and two idle
@@ -43,7 +43,91 @@ MODULES = {
         b = f32[2048,4096] dot(x, v), {CONTRACT}, {COLUMNS}
         ROOT y = tuple(a, b)""",
 }
+SCANNED = "scanned, fully sharded"
 NEVER, AUTO, ALWAYS = (f"--collective-matmul={mode}" for mode in ("never", "auto", "always"))
+
+
+def scanned_model(layers: int = 12, rows: int = 4096, width: int = 1024) -> str:
+    """A training step's two loops over layers x = tanh(x @ w), with the rows and each w split.
+
+    Each trip has one weight, which its first matmul needs, so nothing in it can hide the gather.
+    """
+    x, w = f"f32[{rows},{width}]", f"f32[{width},{width}]"
+    xs, ws = f"f32[{layers},{rows},{width}]", f"f32[{layers},{width},{width}]"
+    one_x, one_w = f"f32[1,{rows},{width}]", f"f32[1,{width},{width}]"
+    stacked = "sharding={devices=[1,2,1]0,1}"
+    forward, backward = f"(s32[], {x}, {ws}, {xs})", f"(s32[], {x}, {ws}, {xs}, {ws}, {x})"
+
+    def test(name: str, state: str) -> str:
+        return f"""{name} {{
+            state = {state} parameter(0)
+            i = s32[] get-tuple-element(state), index=0
+            layers = s32[] constant({layers})
+            ROOT more = pred[] compare(i, layers), direction=LT
+        }}"""
+
+    def start_trip(state: str, layer: str) -> str:
+        return f"""
+            state = {state} parameter(0)
+            i = s32[] get-tuple-element(state), index=0
+            weights = {ws} get-tuple-element(state), index=2
+            inputs = {xs} get-tuple-element(state), index=3
+            zero = s32[] constant(0)
+            one = s32[] constant(1)
+            last = s32[] constant({layers - 1})
+            next = s32[] add(i, one)
+            layer = s32[] {layer}
+            shard = {one_w} dynamic-slice(weights, layer, zero, zero),
+                dynamic_slice_sizes={{1,{width},{width}}}, {stacked}
+            w = {w} reshape(shard), sharding={{replicated}}"""
+
+    return f"""
+        {test("forward_test", forward)}
+        forward {{{start_trip(forward, "add(i, zero)")}
+            x = {x} get-tuple-element(state), index=1
+            h = {x} dot(x, w), {CONTRACT}, {ROWS}
+            y = {x} tanh(h)
+            input = {one_x} reshape(x)
+            saved = {xs} dynamic-update-slice(inputs, input, layer, zero, zero)
+            ROOT after = {forward} tuple(next, y, weights, saved)
+        }}
+        {test("backward_test", backward)}
+        backward {{{start_trip(backward, "subtract(last, i)")}
+            dy = {x} get-tuple-element(state), index=1
+            gradients = {ws} get-tuple-element(state), index=4
+            y = {x} get-tuple-element(state), index=5
+            input = {one_x} dynamic-slice(inputs, layer, zero, zero),
+                dynamic_slice_sizes={{1,{rows},{width}}}
+            x = {x} reshape(input), {ROWS}
+            square = {x} multiply(y, y)
+            lost = {x} multiply(dy, square)
+            dh = {x} subtract(dy, lost), {ROWS}
+            dx = {x} dot(dh, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}, {ROWS}
+            dw = {w} dot(x, dh), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}, {ROWS}
+            gradient = {one_w} reshape(dw)
+            stored = {ws} dynamic-update-slice(gradients, gradient, layer, zero, zero)
+            ROOT after = {backward} tuple(next, dx, weights, inputs, stored, x)
+        }}
+        ENTRY main {{
+            x = {x} parameter(0), {ROWS}
+            weights = {ws} parameter(1), {stacked}
+            zero = s32[] constant(0)
+            nothing = f32[] constant(0)
+            no_inputs = {xs} broadcast(nothing), dimensions={{}}, {stacked}
+            no_gradients = {ws} broadcast(nothing), dimensions={{}}, {stacked}
+            start = {forward} tuple(zero, x, weights, no_inputs)
+            top = {forward} while(start), condition=forward_test, body=forward
+            y = {x} get-tuple-element(top), index=1
+            inputs = {xs} get-tuple-element(top), index=3
+            turn = {backward} tuple(zero, y, weights, inputs, no_gradients, y)
+            end = {backward} while(turn), condition=backward_test, body=backward
+            ROOT gradients = {ws} get-tuple-element(end), index=4, {stacked}
+        }}"""
+
+
+def module_text(name: str) -> str:
+    text = scanned_model() if name == SCANNED else f"ENTRY main {{{MODULES[name]}\n}}"
+    return f"HloModule m, num_partitions=2\n{text}\n"
 
 
 def call(*command: str | Path) -> None:
@@ -126,7 +210,7 @@ class Testbed:
 
     def time(self, name: str, *flags: str) -> Timing:
         module, stats = self.folder / "module.hlo", self.folder / "stats.json"
-        module.write_text(f"HloModule m, num_partitions=2\nENTRY main {{{MODULES[name]}\n}}\n")
+        module.write_text(module_text(name))
         options = [f"--target={self.target}", f"--stats={stats}", f"--repeat={REPEATS}"]
         self.launch("run", module, "--fill=*=ones", *options, *flags)
         result = json.loads(stats.read_text())
@@ -142,7 +226,7 @@ class Testbed:
         return [min(own, key=lambda timing: timing.measured) for own in timings]
 
 
-def measure(testbed: Testbed) -> None:
+def measure_matmuls(testbed: Testbed) -> None:
     testbed.calibrate(None)
     programs = list(MODULES)[:2]
     (first,) = testbed.compare(programs[0], [(None, [NEVER])])
@@ -164,11 +248,34 @@ def measure(testbed: Testbed) -> None:
     print(f"\nShared gather: {shared} with one loop, {duplicated} with one for each dot.")
 
 
+def measure_scanned(testbed: Testbed) -> None:
+    """Without rings, only crossing trips hides anything in the forward loop."""
+    testbed.calibrate(None)
+    (first,) = testbed.compare(SCANNED, [(None, [NEVER])])
+    rate = first.sent_bytes / (0.4 * first.measured)
+    testbed.calibrate(rate)
+    free, *slow = testbed.compare(SCANNED, [(None, [NEVER]), (rate, [NEVER]), (rate, [AUTO])])
+    print(
+        f"\nA {SCANNED} model takes {free.measured * 1e3:.0f} ms on the unlimited link. "
+        f"At {rate / 1e6:.1f} MB/s:\n"
+    )
+    print("| Rings | Time on the link | Step | Hidden |\n" + "|---" * 4 + "|")
+    for mode, timing in zip(("never", "auto"), slow, strict=True):
+        link = timing.sent_bytes / rate
+        hidden = 1 - (timing.measured - free.measured) / link
+        share = f"{link * 1e3:.0f} ms ({link / free.measured:.2f} of compute)"
+        print(f"| `{mode}` | {share} | {timing} | {hidden:.0%} |", flush=True)
+
+
+WORKLOADS = {"matmuls": measure_matmuls, "scanned": measure_scanned}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).resolve().parents[1] / "build/bin/meshloom"
     parser.add_argument("--meshloom", type=Path, default=default, help="the binary to measure")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each case takes")
+    parser.add_argument("--only", choices=WORKLOADS, help="measure just this workload")
     options = parser.parse_args()
     for tool in ("ip", "tc", "mpirun", "taskset", "unshare", str(options.meshloom)):
         if shutil.which(tool) is None:
@@ -176,7 +283,9 @@ def main() -> None:
     # Exiting runs the clean-up, which dying of the signal would not.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory() as folder, namespaces() as names:
-        measure(Testbed(options.meshloom.resolve(), names, Path(folder), max(options.rounds, 1)))
+        testbed = Testbed(options.meshloom.resolve(), names, Path(folder), max(options.rounds, 1))
+        for name in [options.only] if options.only else WORKLOADS:
+            WORKLOADS[name](testbed)
 
 
 if __name__ == "__main__":

@@ -51,6 +51,8 @@ Passes PipelineAfterOverlap() {
       CombineStage(),
       LayoutStage(),
       FusionStage(),
+      // After fusing, so that the trips that it peels off are only lowered again.
+      TripStage(),
       OrderStage(),
   });
 }

@@ -41,11 +41,13 @@
 #include "spmd/collectives/merge_reductions.h"
 #include "spmd/collectives/sink_reductions.h"
 #include "spmd/import/import_shardings.h"
+#include "spmd/overlap/split_across_nodes.h"
 #include "spmd/overlap/unroll_rings.h"
 #include "spmd/overlap/window_einsums.h"
 #include "spmd/overlap/windowed_einsum_handler.h"
 #include "spmd/partition/partition.h"
 #include "spmd/propagation/propagate_shardings.h"
+#include "spmd/trips/overlap_trips.h"
 
 namespace meshloom {
 
@@ -135,7 +137,13 @@ Passes CollectiveStage() {
   };
 }
 
-Passes CombineStage() { return {{"combine-collectives", CombineCollectives}}; }
+Passes CombineStage() {
+  return {
+      {"combine-collectives", CombineCollectives},
+      // After combining, which changes what a collective's latency is worth.
+      {"split-across-nodes", SplitAcrossNodes, kCountsReaders},
+  };
+}
 
 Passes OverlapStage() {
   return {
@@ -181,6 +189,13 @@ Passes FusionStage() {
           // Last, because a fusion hides its ops from other passes.
           {"fuse", Fuse},
       });
+}
+
+Passes TripStage() {
+  return {
+      {"overlap-trips", OverlapTrips, kCountsReaders},
+      {"dce", RemoveDeadCode},
+  };
 }
 
 Passes OrderStage() { return {{"order", OrderInstructions}}; }

@@ -30,6 +30,7 @@ Passes RingStage();
 Passes CombineStage();
 Passes LayoutStage();
 Passes FusionStage();
+Passes TripStage();
 Passes OrderStage();
 
 }  // namespace meshloom

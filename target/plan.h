@@ -13,6 +13,8 @@ struct Plan {
   CollectiveMatmul collective_matmul = CollectiveMatmul::kAuto;
   // By the origin of a collective: the share of its time during which nothing would compute.
   absl::flat_hash_map<OriginPtr, double> exposed_shares;
+  // Whether loops may carry arrays from trip to trip, in order to hide their transfers.
+  bool overlaps_trips = true;
 
   double ExposedShare(const OriginPtr& collective) const {
     const auto found = exposed_shares.find(collective);

@@ -189,6 +189,10 @@ void FindRemarks(Explanation& out) {
       row.kind = remark.kind == Remark::Kind::kApplied ? "fused" : "stored";
       out.attention.push_back(row);
     }
+    if (remark.pass == "overlap-trips" || remark.pass == "split-across-nodes") {
+      row.kind = remark.kind == Remark::Kind::kApplied ? "applied" : "declined";
+      out.transfers.push_back(row);
+    }
     if (!remark.on_overlap) continue;
     row.kind = remark.kind == Remark::Kind::kApplied ? "overlapped" : "not overlapped";
     row.gain_seconds = remark.gain_seconds;

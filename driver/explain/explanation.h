@@ -42,6 +42,7 @@ struct Explanation {
   Findings holders;    // The buffers that are live when the most is.
   Findings dots;       // Those next to a collective.
   Findings attention;  // What is fused, and which scores are stored.
+  Findings transfers;  // Whether they cross trips, and run in two levels.
   Findings warnings;
 };
 

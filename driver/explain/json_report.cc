@@ -55,6 +55,10 @@ Json AttentionJson(const Finding& row) {
   return {{"fused", row.kind == "fused"}, {"reason", row.reason}};
 }
 
+Json TransferJson(const Finding& row) {
+  return {{"applied", row.kind == "applied"}, {"reason", row.reason}};
+}
+
 Json WorkJson(const Finding& row) {
   return {{"kind", row.kind},
           {"name", row.detail},
@@ -97,6 +101,7 @@ Json ReportJson(const Explanation& explanation, bool folded) {
           {"statistics", std::move(statistics)},
           {"collectives", table(explanation.collectives, CollectiveJson)},
           {"dots", table(explanation.dots, DotJson)},
+          {"transfers", table(explanation.transfers, TransferJson)},
           {"attention", table(explanation.attention, AttentionJson)},
           {"warnings", table(explanation.warnings, WarningJson)},
           {"opaque_calls", table(explanation.opaque_calls, OpaqueJson)},

@@ -24,7 +24,7 @@ class TextReport {
 
   std::string Text() const {
     return Headline() + Time() + Warnings() + Ops() + Attention() + Memory() + Collectives() +
-           Dots() + Advice();
+           Transfers() + Dots() + Advice();
   }
 
  private:
@@ -102,6 +102,14 @@ class TextReport {
     return absl::StrCat(total, ", exposed for under 1% of the step",
                         untimed.empty() ? "\n" : ". In branches that take less time:\n",
                         CollectiveTable(untimed, Rows(8)));
+  }
+
+  std::string Transfers() const {
+    Findings rows = FoldLayers(explanation_.transfers);
+    const auto declined = std::ranges::stable_partition(
+        rows, [](const Finding& row) { return row.kind == "applied"; });
+    if (!Matters(time_.exposed_seconds)) rows.erase(declined.begin(), declined.end());
+    return rows.empty() ? "" : "\nAcross trips and nodes\n" + RemarkTable(rows, Rows(6));
   }
 
   std::string Dots() const {

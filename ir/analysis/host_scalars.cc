@@ -14,9 +14,6 @@ namespace {
 
 using Range = HostScalars::Range;
 
-// The host evaluates an expression as a tree, each time that it is used.
-constexpr int kMaxCounterTerms = 1 << 12;
-
 Range Spanning(std::initializer_list<int64_t> values) {
   return {std::min(values), std::max(values)};
 }

@@ -15,6 +15,9 @@ namespace meshloom {
 // such an offset is just an address.
 class HostScalars {
  public:
+  // The host evaluates an expression as a tree, each time that it is used.
+  static constexpr int kMaxCounterTerms = 1 << 12;
+
   // Inclusive.
   struct Range {
     int64_t low = 0;

@@ -17,6 +17,8 @@ namespace meshloom::overlap {
 
 // Rings up to this size become straight-line code.
 inline constexpr int64_t kMaxUnrolledRing = 32;
+// A transfer is one call for up to this many contiguous runs.
+inline constexpr int64_t kMaxRuns = 8;
 
 class Ring {
  public:

@@ -30,7 +30,8 @@ std::string Describe(const Site& site, const RingDescriptor& ring) {
   const char* form = site.collective->is(Opcode::kAllToAll) ? "pairwise exchange" : "ring";
   return absl::StrCat("in a ", both_ways ? "bidirectional " : "", form, " of ",
                       ring.groups.group_size(),
-                      ring.chunks > 1 ? absl::StrCat(" with ", ring.chunks, " chunks") : "");
+                      ring.chunks > 1 ? absl::StrCat(" with ", ring.chunks, " chunks") : "",
+                      site.nodes > 1 ? absl::StrCat(" within each of ", site.nodes, " nodes") : "");
 }
 
 class Windower {
@@ -53,8 +54,14 @@ class Windower {
   }
 
  private:
-  absl::Status Visit(Instruction& collective) {
+  // `nodes` is more than 1 for the part within nodes of a collective that spanned so many.
+  absl::Status Visit(Instruction& collective, int64_t nodes = 1) {
     Site site = FindSite(collective, first_new_id_, dependences_, replicas_);
+    site.nodes = nodes;
+    if (const std::optional<NodeLevels> levels = LevelsThatPay(site)) {
+      MESHLOOM_ASSIGN(Instruction* const within, Split(collective, *levels));
+      return Visit(*within, levels->nodes());
+    }
     MESHLOOM_ASSIGN(const std::optional<WindowPlan> plan, Decide(site));
     const bool duplicates = plan && Duplicates(site);
     if (!duplicates) RemarkOnTheRest(site, plan ? plan->regions : 0);
@@ -70,6 +77,42 @@ class Windower {
       dependences_.Promise(collective, *loop);
     }
     return absl::OkStatus();
+  }
+
+  // Every step of a ring that spans nodes waits for the slowest link. It may be faster to cross
+  // between nodes in a plain collective, and keep the ring inside each.
+  std::optional<NodeLevels> LevelsThatPay(const Site& site) const {
+    const Instruction& collective = *site.collective;
+    if (site.regions.empty() || (!IsEnabled() && site.forced_regions == 0) ||
+        collective.is(Opcode::kAllReduce)) {
+      return std::nullopt;
+    }
+    std::optional<NodeLevels> levels = LevelsOf(collective, context_.target);
+    if (!levels || levels->rounds > 1) return std::nullopt;
+    const Site within = SiteWithinNodes(site, *levels, first_new_id_, dependences_, replicas_);
+    if (within.regions.size() != site.regions.size()) return std::nullopt;
+
+    const double share = context_.plan.ExposedShare(collective.origin);
+    const absl::StatusOr<WindowPlan> flat = BestPlan(site, MaxRegions(site), share, context_);
+    const absl::StatusOr<WindowPlan> inner = BestPlan(within, MaxRegions(within), share, context_);
+    if (!flat.ok() || !inner.ok()) return std::nullopt;
+    const double gain = GainOfLevels(collective, *levels, context_) + inner->gain();
+    const bool pays = Insists(site) || (gain > 0 && inner->gain() > 0);
+    return pays && gain > flat->gain() ? levels : std::nullopt;
+  }
+
+  absl::StatusOr<Instruction*> Split(Instruction& collective, const NodeLevels& levels) {
+    dependences_.WillReplace(collective.operands(), {&collective});
+    Builder builder(collective);
+    Instruction* within = SplitIntoLevels(builder, collective, levels);
+    MESHLOOM_TRY(builder.status());
+    computation_.Remove(&collective);
+    changed_ = true;
+    return within;
+  }
+
+  bool Insists(const Site& site) const {
+    return site.forced_regions > 0 || context_.plan.collective_matmul == CollectiveMatmul::kAlways;
   }
 
   bool Duplicates(const Site& site) const {
@@ -107,15 +150,13 @@ class Windower {
   // Nothing if the site is to stay as it is.
   absl::StatusOr<std::optional<WindowPlan>> Decide(const Site& site) {
     if (site.regions.empty()) return std::nullopt;
-    const bool forced = site.forced_regions > 0;
-    if (!forced && !IsEnabled()) {
+    if (site.forced_regions == 0 && !IsEnabled()) {
       Decline(site, site.dot(), "collective matmuls are turned off");
       return std::nullopt;
     }
     const double share = context_.plan.ExposedShare(site.collective->origin);
     MESHLOOM_ASSIGN(const WindowPlan plan, BestPlan(site, MaxRegions(site), share, context_));
-    const bool always = context_.plan.collective_matmul == CollectiveMatmul::kAlways;
-    if (forced || always || plan.gain() > 0) return plan;
+    if (Insists(site) || plan.gain() > 0) return plan;
     Decline(site, site.dot(), absl::StrCat(WhyNoGain(site, share), "; ", Prediction(plan)));
     context_.remarks.back().gain_seconds = plan.gain();
     return std::nullopt;

@@ -15,9 +15,6 @@ namespace {
 using overlap::Cut;
 using overlap::Ring;
 
-// A transfer is one call for up to this many contiguous runs.
-constexpr int64_t kMaxRuns = 8;
-
 int64_t GatheredDim(const Instruction& gather) {
   return gather.as<CollectiveAttrs>().dimensions[0];
 }
@@ -61,7 +58,7 @@ class Store {
       : ring_(std::move(ring)),
         order_(Sequence(0, gather.shape.rank())),
         cut_(Cut::Along(gather, GatheredDim(gather))) {
-    if (Product(DimSpan(gather.dims()).first(cut_.dim)) > kMaxRuns) {
+    if (Product(DimSpan(gather.dims()).first(cut_.dim)) > overlap::kMaxRuns) {
       order_ = Concat({cut_.dim}, Complement(order_.size(), {cut_.dim}));
       cut_.dim = 0;
     }

@@ -78,7 +78,7 @@ bool ParseOption(absl::string_view word, Settings& settings) {
     return absl::SimpleAtoi(low, &range.first) && absl::SimpleAtoi(high, &range.second);
   }
   if (key == "target") {
-    settings.target = value;
+    settings.target = value.ends_with(".textproto") ? MESHLOOM_SOURCE_DIR "/" + value : value;
   } else if (word == "host" || word == "kernels") {
     settings.show_host = true;
     settings.show_kernels |= word == "kernels";

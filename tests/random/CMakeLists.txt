@@ -3,6 +3,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB generator CONFIGURE_DEPENDS generator/*.cc)
 add_library(meshloom_random STATIC ${generator} check.cc shrink.cc)
 target_link_libraries(meshloom_random PUBLIC meshloom_driver meshloom_settings)
+target_compile_definitions(meshloom_random PUBLIC MESHLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 meshloom_test(random meshloom_random)
 

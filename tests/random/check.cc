@@ -10,6 +10,7 @@ namespace meshloom::random_programs {
 namespace {
 
 const char* TargetName(const Trial& trial, BackendKind backend) {
+  if (trial.small_nodes) return kSmallNodes;
   return trial.for_gpu || backend == BackendKind::kCuda ? "h100" : "cpu";
 }
 

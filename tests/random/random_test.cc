@@ -99,6 +99,24 @@ TEST(RandomPrograms, ReachEveryFormOfAttentionKernel) {
                                             "bf16", "f16", "f32"}));
 }
 
+TEST(RandomPrograms, MoveTransfersAcrossTripsAndNodes) {
+  std::string applied;
+  for (uint64_t seed = 1; seed <= 200; ++seed) {
+    const Trial trial = *Generate(seed);
+    if (!OpNames(*trial.module).contains("while")) continue;
+    const Program program =
+        *Compile({{"random.hlo", Print(*trial.module)}, *LoadTarget(kSmallNodes), trial.options});
+    for (const Remark& remark : program.remarks) {
+      if (remark.kind == Remark::Kind::kApplied) applied += remark.message + "\n";
+    }
+  }
+  for (const char* form :
+       {"[1-9] ahead", "[1-9] behind", "in two places", "bytes; a trip", "all-gather over",
+        "reduce-scatter over", "all-reduce over", "within each of"}) {
+    EXPECT_THAT(applied, testing::ContainsRegex(form));
+  }
+}
+
 TEST(RandomPrograms, DependOnlyOnTheSeed) {
   EXPECT_EQ(Print(*Generate(7)->module), Print(*Generate(7)->module));
   EXPECT_NE(OpNames(*Generate(7)->module), OpNames(*Generate(8)->module));

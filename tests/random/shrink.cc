@@ -55,7 +55,8 @@ std::optional<bool> DropOption(Trial& trial, int64_t place) {
   if (place == 1) return std::exchange(options.duplicate_windowed_loops, false);
   if (place == 2) return std::exchange(trial.for_gpu, false);
   if (place == 3) return trial.DropEffects();
-  if (place > 4) return std::nullopt;
+  if (place == 4) return std::exchange(trial.small_nodes, false);
+  if (place > 5) return std::nullopt;
   return std::exchange(options.collective_matmul, CollectiveMatmul::kNever) !=
          CollectiveMatmul::kNever;
 }

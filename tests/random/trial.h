@@ -22,13 +22,17 @@ struct Trial {
   uint64_t seed = 0;
   bool full_size = false;            // It has no data then, and is only compiled.
   std::vector<std::string> effects;  // The configs of the calls that each device makes, in order.
+  bool small_nodes = false;          // Whether to plan for kSmallNodes, on any backend.
 
   Trial Clone() const {
-    return {module->Clone(), arguments, options, for_gpu, seed, full_size, effects};
+    return {module->Clone(), arguments, options, for_gpu, seed, full_size, effects, small_nodes};
   }
   // Leaves the same results. Returns whether there were any.
   bool DropEffects();
 };
+
+// A target on which transfers change trips, and collectives run in two levels.
+inline constexpr char kSmallNodes[] = MESHLOOM_SOURCE_DIR "/tests/support/small_nodes.textproto";
 
 // Of the custom calls that are the effects. Each takes a token and an array, and gives a token.
 inline constexpr char kRecordTarget[] = "record";

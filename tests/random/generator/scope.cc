@@ -21,7 +21,7 @@ const Makers& AllMakers() {
     auto* makers = new Makers();
     for (const Makers& family : {ElementwiseMakers(), MovementMakers(), ReductionMakers(),
                                  ContractionMakers(), ComputedOperandMakers(), ControlFlowMakers(),
-                                 ManualMakers(), RealMakers(), OrderedMakers()}) {
+                                 ManualMakers(), RealMakers(), OrderedMakers(), ScannedMakers()}) {
       for (const Maker& maker : family) makers->insert(makers->end(), maker.weight, maker);
     }
     return makers;

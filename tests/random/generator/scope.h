@@ -120,6 +120,7 @@ Makers ControlFlowMakers();
 Makers ManualMakers();
 Makers RealMakers();
 Makers OrderedMakers();
+Makers ScannedMakers();
 
 // A scalar computation with one parameter of each type.
 std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types);
