@@ -31,6 +31,8 @@ struct Hints {
 
   // Of a dot that we gave a wider result. No epilogue may see past a convert of the program's own.
   std::optional<bool> widened;
+  // Of a dot or an attention that we, and not a checkpoint, have a later loop repeat.
+  std::optional<bool> repeated;
   // Of a transfer that must stay apart: it is never combined, and merges only with its like.
   std::optional<int32_t> windowed;
 

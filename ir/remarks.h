@@ -20,6 +20,7 @@ struct Remark {
   std::optional<double> gain_seconds;  // Predicted, if the rewrite is or were applied.
   bool on_overlap = false;             // It says why a dot is, or is not, a collective matmul.
   bool on_attention = false;           // It says how attention runs, or why scores are stored.
+  int64_t saved_bytes = 0;             // By the memory plan, on each device.
 };
 
 using Remarks = std::vector<Remark>;

@@ -30,6 +30,7 @@ void ForEachHint(auto& hints, auto visit) {
   visit(HintSyntax{.key = "meshloom_chunks", .low = 1, .high = 64, .is_strict = true},
         hints.ring_chunks);
   visit(HintSyntax{.key = "meshloom_widened", .words = {"false", "true"}}, hints.widened);
+  visit(HintSyntax{.key = "meshloom_repeated", .words = {"false", "true"}}, hints.repeated);
   visit(HintSyntax{.key = "meshloom_windowed", .high = INT32_MAX}, hints.windowed);
 }
 
