@@ -44,6 +44,7 @@ absl::StatusOr<bool> IsCudaTarget(const std::string& target) {
 ArrayInfo InfoOf(const ArraySpec& spec) {
   ArrayInfo info = {spec.name, PublicType(spec.shape.type()), spec.shape.dims(),
                     spec.sharding ? ShardingText(*spec.sharding) : "replicated"};
+  info.on_host = spec.space == MemorySpace::kHost;
   info.axes.resize(info.dims.size());
   for (size_t d = 0; spec.sharding != nullptr && d < info.dims.size(); ++d) {
     for (const AxisRef& axis : spec.sharding->dims[d].axes) {

@@ -125,8 +125,9 @@ absl::StatusOr<Array> ShardedArray::ToHost() const {
     if (cluster != nullptr && state_->forks != ForkCount())
       return Inherited("an array of a process group");
     // One process can then read it without the others, as it does to print a loss.
-    const bool whole_here = spec.sharding != nullptr && spec.sharding->manual.empty() &&
-                            SameShards(spec, {spec.name, spec.shape}, device_count);
+    const bool whole_here =
+        spec.sharding != nullptr && spec.sharding->manual.empty() &&
+        SameShards(spec, {spec.name, spec.shape, nullptr, spec.space}, device_count);
     if (cluster != nullptr && whole_here) {
       Literal value(spec.shape);
       MESHLOOM_TRY(

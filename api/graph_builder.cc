@@ -103,6 +103,12 @@ class GraphBuilder::State {
     }
   }
 
+  void KeepOnHost(const Instruction& parameter) {
+    if (Require(parameter.is(Opcode::kParameter), "only a parameter can be kept on the host")) {
+      module_.host_arguments.push_back(parameter.as<ParameterAttrs>().number);
+    }
+  }
+
   absl::StatusOr<HloModule> Build(const Nodes& results) {
     ops_.computation().set_root(ops_.Tuple(Get(results)));
     for (const Donation& donation : module_.donations) {
@@ -230,6 +236,16 @@ Node GraphBuilder::CustomCall(std::string target, const Nodes& operands, DType t
       Opcode::kCustomCall, state_->ShapeOf(type, std::move(dims)), state_->Get(operands),
       CustomCallAttrs{.target = std::move(target), .backend_config = std::move(config)}));
 }
+
+Node GraphBuilder::ToHost(Node x) {
+  return state_->Wrap(state_->ops().Unary(Opcode::kToHost, state_->Get(x)));
+}
+
+Node GraphBuilder::ToDevice(Node x) {
+  return state_->Wrap(state_->ops().Unary(Opcode::kToDevice, state_->Get(x)));
+}
+
+void GraphBuilder::KeepOnHost(Node parameter) { state_->KeepOnHost(*state_->Get(parameter)); }
 
 void GraphBuilder::Donate(Node parameter, int64_t result) {
   state_->Donate(*state_->Get(parameter), result);

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "backend_cpu/algorithms/algorithms.h"
 #include "backend_cpu/attention/attention_job.h"
 #include "backend_cpu/contraction/contraction_job.h"
+#include "backend_cpu/host_copy_job.h"
 #include "backend_cpu/local_communicator.h"
 #include "backend_cpu/machine.h"
 #include "backend_cpu/matmul/matmul.h"
@@ -29,10 +31,10 @@ class FillJob : public Job {
   }
 };
 
-// A program's launches and matmuls, planned once for all of its devices.
+// A program's launches, matmuls and copies, planned once for all of its devices.
 struct Plan {
   std::vector<std::unique_ptr<Job>> kernels;
-  std::vector<std::unique_ptr<Job>> matmuls;
+  std::vector<std::unique_ptr<Job>> others;
   std::vector<const Job*> by_step;
   FillJob fill;
   std::array<int64_t, kStreamCount> shared_bytes = {};
@@ -43,7 +45,10 @@ absl::StatusOr<const Job*> PlanStep(const HostProgram& program, const Step& step
                                     Plan& plan) {
   if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
     MESHLOOM_ASSIGN(auto job, MakeMatmulJob(*matmul, program.kernels, seats));
-    return plan.matmuls.emplace_back(std::move(job)).get();
+    return plan.others.emplace_back(std::move(job)).get();
+  }
+  if (const auto* copy = std::get_if<HostCopy>(&step.action)) {
+    return plan.others.emplace_back(MakeHostCopyJob(*copy)).get();
   }
   const auto* launch = std::get_if<Launch>(&step.action);
   if (launch == nullptr) return nullptr;
@@ -100,6 +105,10 @@ class CpuDevice : public Device {
     return Launch(step, operands);
   }
 
+  absl::Status Copy(const Step& step, StepOperands operands) override {
+    return Launch(step, operands);
+  }
+
   absl::Status Record(Stream stream, int event) override {
     events_[event] = streams_->End(Index(stream));
     return absl::OkStatus();
@@ -149,7 +158,7 @@ class CpuBackend : public Backend {
     return absl::StrCat("cpu (", pool_->seats(), " threads, ", VectorTargetName(), ")");
   }
 
-  absl::StatusOr<DeviceMemory> Allocate(int64_t, int64_t bytes) override {
+  absl::StatusOr<DeviceMemory> Allocate(int64_t, int64_t bytes, MemorySpace) override {
     return memory_->Allocate(bytes);
   }
 
@@ -203,6 +212,23 @@ class CpuBackend : public Backend {
 
 }  // namespace
 }  // namespace cpu
+
+int64_t CpuWorkspaceBytes(const HostProgram& program, int cores) {
+  cpu::Plan plan;
+  plan.kernels.resize(program.kernels.size());
+  ForEachStep(program.steps, [&](const Step& step) {
+    int64_t& most = plan.shared_bytes[static_cast<int>(step.stream)];
+    // Planning a matmul would have oneDNN generate code.
+    if (const auto* matmul = std::get_if<Matmul>(&step.action)) {
+      most = std::max(most, cpu::MatmulSharedBytes(*matmul, cores));
+      return;
+    }
+    // A step that cannot be planned is reported when the program is loaded.
+    const cpu::Job* job = cpu::PlanStep(program, step, cores, plan).value_or(nullptr);
+    if (job != nullptr) most = std::max(most, job->shared_bytes());
+  });
+  return std::accumulate(plan.shared_bytes.begin(), plan.shared_bytes.end(), int64_t{0});
+}
 
 std::unique_ptr<Backend> MakeCpuBackend(int processes) {
   return std::make_unique<cpu::CpuBackend>(processes);

@@ -294,7 +294,7 @@ int StreamSet::PickStream(int seat) {
   const auto merit = [&](int stream) -> uint64_t {
     if (options_.shuffle_seed) return queues_[stream].priority;
     const bool alone = queues_[stream].workers == 0;
-    const bool transfer = stream % kStreamCount == static_cast<int>(Stream::kCommunication);
+    const bool transfer = stream % kStreamCount != static_cast<int>(Stream::kCompute);
     const bool same_device = stream / kStreamCount == last / kStreamCount;
     return 4 * alone + 2 * same_device + transfer;
   };

@@ -35,6 +35,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(int64_t device_count,
 // Compiles with NVRTC and needs no GPU. A code object holds a cubin, and PTX as its portable form.
 absl::StatusOr<std::unique_ptr<KernelCompiler>> MakeCudaCompiler(const Target& target);
 
+// What the backend takes on each device beside the program's buffers. It needs no GPU.
+int64_t CudaWorkspaceBytes(const HostProgram& program, const Target& target);
+
 // The program's kernels as one CUDA C++ file that includes nothing.
 absl::StatusOr<std::string> CudaSource(const HostProgram& program, const Target& target);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <deque>
 #include <limits>
+#include <utility>
 
 #include <absl/container/flat_hash_set.h>
 
@@ -13,12 +14,10 @@
 namespace meshloom {
 namespace {
 
-bool ContainsCollective(const Step& step) {
+bool HasTransfersInside(const Step& step, Stream link) {
   bool found = false;
   for (const Block* block : BlocksOf(step)) {
-    ForEachStep(*block, [&](const Step& each) {
-      found |= std::holds_alternative<Collective>(each.action);
-    });
+    ForEachStep(*block, [&](const Step& each) { found |= UsualStream(each) == link; });
   }
   return found;
 }
@@ -38,12 +37,12 @@ class Player {
       : playback_(playback), timeline_(playback.timeline), now_(start) {
     for (const Step& step : block) {
       if (playback.serial && std::holds_alternative<Wait>(step.action)) continue;
-      (playback.serial ? compute_ : lanes_[static_cast<int>(step.stream)]).queue.push_back(&step);
+      (playback.serial ? compute_ : LaneOf(step.stream)).queue.push_back(&step);
       if (const auto* record = std::get_if<Record>(&step.action)) unrecorded_.insert(record->event);
     }
   }
 
-  // The host waits for both streams anyway, so a wait after the last work costs nothing more.
+  // The host waits for all streams anyway, so a wait after the last work costs nothing more.
   Player& EndingTheRun() {
     const auto is_over = [](const Step* step) {
       return std::holds_alternative<Wait>(step->action) ||
@@ -57,17 +56,18 @@ class Player {
   // Returns when the block ends.
   double Play() {
     while (true) {
-      while (Start(link_) || Start(compute_)) {
+      while (Start(LaneOf(Stream::kCommunication)) || Start(LaneOf(Stream::kCopy)) ||
+             Start(compute_)) {
       }
-      if (compute_.running == nullptr && link_.running == nullptr) return now_;
+      if (std::ranges::none_of(lanes_, &Lane::running)) return now_;
       Advance();
     }
   }
 
  private:
   struct Lane {
-    bool RunsA(auto kind) const {
-      return running != nullptr && std::holds_alternative<decltype(kind)>(running->action);
+    bool Works() const {
+      return running != nullptr && !std::holds_alternative<Wait>(running->action);
     }
 
     std::deque<const Step*> queue;
@@ -76,14 +76,18 @@ class Player {
     double seconds_left = 0;
   };
 
+  Lane& LaneOf(Stream stream) { return lanes_[static_cast<int>(stream)]; }
+
   // Begins an idle lane's next step, if it can begin.
   bool Start(Lane& lane) {
     if (lane.running != nullptr || lane.queue.empty()) return false;
     const Step& step = *lane.queue.front();
     const auto* wait = std::get_if<Wait>(&step.action);
     if (wait != nullptr && unrecorded_.contains(wait->event)) return false;
-    // The collectives inside a loop queue behind those that are under way.
-    if (link_.running != nullptr && ContainsCollective(step)) return false;
+    // The transfers inside a loop queue behind those that are under way.
+    for (const Stream link : kLinkStreams) {
+      if (LaneOf(link).running != nullptr && HasTransfersInside(step, link)) return false;
+    }
     if (const auto* record = std::get_if<Record>(&step.action)) unrecorded_.erase(record->event);
 
     lane.queue.pop_front();
@@ -114,21 +118,31 @@ class Player {
   // Goes on until a step ends.
   void Advance() {
     constexpr double kNever = std::numeric_limits<double>::infinity();
-    const bool computes = compute_.running != nullptr && !compute_.RunsA(Wait{});
-    const double pace = computes ? PaceBeside(link_.running ? link_.cost : TransferCost{}) : 1;
+    double pace = 1;
+    double elapsed = kNever;
+    for (const Stream link : kLinkStreams) {
+      const Lane& lane = LaneOf(link);
+      if (lane.running == nullptr) continue;
+      if (compute_.Works()) pace *= PaceBeside(lane.cost);
+      elapsed = std::min(elapsed, lane.seconds_left);
+    }
     const double compute_ends =
         compute_.running && pace > 0 ? compute_.seconds_left / pace : kNever;
-    const double link_ends = link_.running ? link_.seconds_left : kNever;
-    const double elapsed = std::min(compute_ends, link_ends);
+    elapsed = std::min(elapsed, compute_ends);
     now_ += elapsed;
-    if (link_.RunsA(Collective{})) {
-      PredictedStep& step = timeline_.steps[link_.running->id];
-      step.link_seconds += elapsed;
-      if (!computes || pace <= 0) step.exposed_seconds += elapsed;
-    }
-    if (computes && pace > 0) timeline_.steps[compute_.running->id].compute_seconds += elapsed;
+    // The time goes to the first stream that works.
+    bool accounted = compute_.Works() && pace > 0;
+    if (accounted) timeline_.steps[compute_.running->id].compute_seconds += elapsed;
     Spend(compute_, elapsed * pace, elapsed == compute_ends);
-    Spend(link_, elapsed, elapsed == link_ends);
+    for (const Stream link : kLinkStreams) {
+      Lane& lane = LaneOf(link);
+      if (lane.Works()) {
+        PredictedStep& step = timeline_.steps[lane.running->id];
+        step.link_seconds += elapsed;
+        if (!std::exchange(accounted, true)) step.exposed_seconds += elapsed;
+      }
+      Spend(lane, elapsed, elapsed == lane.seconds_left);
+    }
   }
 
   void Spend(Lane& lane, double seconds, bool ends) {
@@ -142,8 +156,7 @@ class Player {
   Timeline& timeline_;
   double now_;
   std::array<Lane, kStreamCount> lanes_;
-  Lane& compute_ = lanes_[static_cast<int>(Stream::kCompute)];
-  Lane& link_ = lanes_[static_cast<int>(Stream::kCommunication)];
+  Lane& compute_ = LaneOf(Stream::kCompute);
   absl::flat_hash_set<int> unrecorded_;
 };
 
@@ -153,8 +166,11 @@ void AddUp(const Block& block, double runs, Playback& playback) {
   for (const Step& step : block) {
     PredictedStep& predicted = timeline.steps[step.id];
     predicted.runs = runs;
-    timeline.communication_seconds += predicted.link_seconds *= runs;
-    timeline.exposed_seconds += predicted.exposed_seconds *= runs;
+    const bool copies = std::holds_alternative<HostCopy>(step.action);
+    (copies ? timeline.host_copy_seconds : timeline.communication_seconds) +=
+        predicted.link_seconds *= runs;
+    (copies ? timeline.exposed_host_copy_seconds : timeline.exposed_seconds) +=
+        predicted.exposed_seconds *= runs;
     // The steps inside a loop or conditional account for its time.
     const bool works = std::holds_alternative<Launch>(step.action) ||
                        std::holds_alternative<Matmul>(step.action) ||

@@ -16,7 +16,7 @@ struct PredictedStep {
   double runs = 1;  // Zero in a branch that is not the dearest.
   // The rest are summed over its runs. Of work, which transfers beside it slow down:
   double compute_seconds = 0;
-  // Of a collective:
+  // Of a collective or a host copy:
   double link_seconds = 0;
   double exposed_seconds = 0;
 };
@@ -27,19 +27,22 @@ struct Timeline {
   double kernel_seconds = 0;
   double communication_seconds = 0;  // While the link is busy.
   double exposed_seconds = 0;        // While the link is busy and nothing computes.
-  double flops = 0;                  // Of the contractions on the predicted path.
-  double seconds_at_peak = 0;        // What they would take at the target's peaks.
-  std::vector<PredictedStep> steps;  // By step id.
+  double host_copy_seconds = 0;
+  double exposed_host_copy_seconds = 0;  // While nothing else runs.
+  double flops = 0;                      // Of the contractions on the predicted path.
+  double seconds_at_peak = 0;            // What they would take at the target's peaks.
+  std::vector<PredictedStep> steps;      // By step id.
 
-  // For the other stream, or for the host.
+  // For another stream, or for the host.
   double waiting_seconds() const {
-    const double rest = seconds - matmul_seconds - kernel_seconds - exposed_seconds;
+    const double rest =
+        seconds - matmul_seconds - kernel_seconds - exposed_seconds - exposed_host_copy_seconds;
     return rest > 1e-9 * seconds ? rest : 0;  // Less is the sums' rounding.
   }
   double peak_share() const { return seconds > 0 ? seconds_at_peak / seconds : 0; }
 };
 
-// Plays the two streams of one device against each other; all devices are taken to keep pace. A
+// Plays the streams of one device against each other; all devices are taken to keep pace. A
 // loop's body counts once a trip, or once if the trips are unknown, and of a conditional the branch
 // that takes longest.
 Timeline PredictTimeline(const HostProgram& program, const Target& target);

@@ -47,10 +47,15 @@ std::vector<Statistic> NamedStatistics(const Statistics& counts, const Timeline&
           {"argument_bytes", counts.argument_bytes},
           {"temp_bytes", counts.temp_bytes},
           {"result_bytes", counts.result_bytes},
+          {"workspace_bytes", counts.workspace_bytes},
           {"memory_bytes", counts.memory_bytes()},
+          {"host_bytes", counts.host_bytes},
+          {"host_copy_bytes", counts.host_copy_bytes},
           {"predicted_seconds", predicted.seconds},
           {"predicted_communication_seconds", predicted.communication_seconds},
           {"predicted_exposed_seconds", predicted.exposed_seconds},
+          {"predicted_host_copy_seconds", predicted.host_copy_seconds},
+          {"predicted_exposed_host_copy_seconds", predicted.exposed_host_copy_seconds},
           {"predicted_matmul_seconds", predicted.matmul_seconds},
           {"predicted_kernel_seconds", predicted.kernel_seconds},
           {"predicted_waiting_seconds", predicted.waiting_seconds()},
@@ -73,6 +78,7 @@ std::string StatisticsJson(int64_t devices, const Measured& measured) {
 
 std::string TraceJson(const HostProgram& program, absl::Span<const DeviceTimings> timings) {
   const std::vector<const Step*> steps = StepsById(program);
+  const bool copies = CountStatistics(program).host_copy_bytes > 0;
   // Events are dumped one at a time: a tree of millions of them would take gigabytes.
   std::string text = R"({"displayTimeUnit":"ms","traceEvents":[)";
   const auto append = [&text](const Json& event) {
@@ -85,7 +91,8 @@ std::string TraceJson(const HostProgram& program, absl::Span<const DeviceTimings
       return process * kStreamCount + static_cast<int>(stream);
     };
     append(NameEvent("process_name", process, 0, absl::StrCat("device ", track.device)));
-    for (const Stream stream : {Stream::kCompute, Stream::kCommunication}) {
+    for (const Stream stream : kStreams) {
+      if (stream == Stream::kCopy && !copies) continue;
       append(NameEvent("thread_name", process, thread(stream), Name(stream)));
     }
     for (const StepTiming& timing : track.steps) {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "codegen/codegen.h"
 #include "codegen/timeline.h"
+#include "driver/host_program.h"
 #include "driver/units.h"
 #include "runtime/host/statistics.h"
 
@@ -38,7 +38,7 @@ absl::StatusOr<Evaluation> EvaluatePlan(Candidate candidate, const CompileJob& j
   MESHLOOM_TRY(RunOn(candidate, PipelineAfterOverlap(), job));
   Evaluation result = {std::move(candidate)};
   PassContext context = {job.target, job.options, result.graph.remarks, result.plan};
-  MESHLOOM_ASSIGN(result.host, GenerateProgram(*result.graph.module, context));
+  MESHLOOM_ASSIGN(result.host, BuildHostProgram(*result.graph.module, context));
   result.timeline = PredictTimeline(result.host, job.target);
   result.bytes = CountStatistics(result.host).memory_bytes();
   return result;

@@ -5,7 +5,7 @@
 #include <absl/strings/str_format.h>
 
 #include "backend_gpu/cuda_backend.h"
-#include "codegen/codegen.h"
+#include "driver/host_program.h"
 #include "driver/plan_search.h"
 #include "driver/units.h"
 #include "ir/analysis/donations.h"
@@ -21,7 +21,11 @@ std::string MemoryNeeded(const Statistics& counts) {
   return absl::StrCat(
       "each device needs ", counts.memory_bytes(), " bytes (", BytesText(counts.argument_bytes),
       " of arguments, ", BytesText(counts.result_bytes), " of results, ",
-      BytesText(counts.temp_bytes + counts.constant_bytes), " of temporaries and constants)");
+      BytesText(counts.temp_bytes + counts.constant_bytes), " of temporaries and constants",
+      counts.workspace_bytes > 0
+          ? absl::StrCat(", ", BytesText(counts.workspace_bytes), " of workspace")
+          : "",
+      ")");
 }
 
 void WarnIfTooLarge(Program& program) {
@@ -56,7 +60,7 @@ absl::StatusOr<Program> CompileWhetherItFits(CompileJob job, const PassHooks& ho
                      .remarks = std::move(planned.graph.remarks)};
   if (!planned.host) {
     PassContext context = {program.job.target, program.job.options, program.remarks};
-    MESHLOOM_ASSIGN(planned.host, GenerateProgram(module, context));
+    MESHLOOM_ASSIGN(planned.host, BuildHostProgram(module, context));
   }
   program.host = *std::move(planned.host);
   MESHLOOM_TRY(Verify(program.host, program.remarks));

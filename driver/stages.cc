@@ -25,6 +25,8 @@
 #include "passes/matmul/pad_matmuls.h"
 #include "passes/matmul/split_contractions.h"
 #include "passes/matmul/store_padded_inputs.h"
+#include "passes/offload/legalize_host_arrays.h"
+#include "passes/offload/place_arrays.h"
 #include "passes/order.h"
 #include "passes/pack_nibbles.h"
 #include "passes/remove_barriers.h"
@@ -85,8 +87,9 @@ Passes ImportStage() {
           {"normalize-ops", NormalizeOps},
           {"inline-calls", InlineCalls},
           {"expand-scans", ExpandScans},
-          // Last, because the others leave nested tuples behind.
+          // After the others, which leave nested tuples behind.
           {"flatten-tuples", FlattenTuples},
+          {"place-arrays", PlaceArrays},
       });
 }
 
@@ -185,6 +188,7 @@ Passes FusionStage() {
            kCountsReaders},                        // Some dots have just become reductions.
           {"cse", EliminateCommonSubexpressions},  // Dots that need the same copy share it.
           {"remove-barriers", RemoveBarriers},
+          {"legalize-host-arrays", LegalizeHostArrays},
           {"fuse-library-epilogues", FuseLibraryEpilogues, kCountsReaders},
           // Last, because a fusion hides its ops from other passes.
           {"fuse", Fuse},

@@ -12,6 +12,7 @@
 #include "ir/analysis/donations.h"
 #include "ir/analysis/host_scalars.h"
 #include "ir/analysis/loops.h"
+#include "ir/analysis/memory_spaces.h"
 
 namespace meshloom {
 namespace {
@@ -38,7 +39,7 @@ struct Demands {
     int preferably_after = 0;
   };
 
-  Demands(const Instructions& post_order, const HostScalars& host,
+  Demands(const Instructions& post_order, const HostScalars& host, const MemorySpaces& spaces,
           absl::Span<const Overwrite> overwrites)
       : ops(post_order[0]->parent().id_bound()), nodes(ops.size()) {
     for (Instruction* op : post_order) AddNode(op, host);
@@ -48,7 +49,7 @@ struct Demands {
       nodes[ArrayOf(*result)].outlives = true;
     }
     for (const Instruction* op : post_order) {
-      if (!nodes[op->id()].free) AddResults(*op);
+      if (!nodes[op->id()].free) AddResults(*op, spaces);
     }
     for (const Overwrite& overwrite : overwrites) {
       PreferReadersFirst(*overwrite.old, ProducerOf(*overwrite.result));
@@ -72,11 +73,12 @@ struct Demands {
     }
   }
 
-  void AddResults(const Instruction& op) {
+  void AddResults(const Instruction& op, const MemorySpaces& spaces) {
     const std::vector<const Instruction*> results = ResultValues(op);
     for (size_t i = 0; i < results.size(); ++i) {
       if (const Instruction* old = UpdatedInput(op, i)) PreferReadersFirst(*old, op.id());
-      if (results[i] == nullptr || nodes[results[i]->id()].outlives) continue;
+      if (results[i] == nullptr || nodes[results[i]->id()].outlives || spaces.OnHost(op, i))
+        continue;
       nodes[op.id()].allocates += nodes[results[i]->id()].bytes = results[i]->shape.byte_size();
     }
     // An update can be computed straight into the array only once that exists.
@@ -116,6 +118,7 @@ std::vector<int> DeepestFirstRanks(const Instructions& post_order, const Demands
       depth[op->id()] = std::max(depth[op->id()], depth[operand->id()]);
     }
     if (!demands.nodes[op->id()].free) ++depth[op->id()];
+    if (op->is(Opcode::kToDevice)) depth[op->id()] = 0;  // However long ago its array was made.
   }
   std::vector<int> ranks(depth.size(), -1);
   int next = 0;
@@ -244,8 +247,8 @@ class ListScheduler {
 };
 
 Instructions ExecutionOrder(const Instructions& post_order, const HostScalars& host,
-                            absl::Span<const Overwrite> overwrites) {
-  const Demands demands(post_order, host, overwrites);
+                            const MemorySpaces& spaces, absl::Span<const Overwrite> overwrites) {
+  const Demands demands(post_order, host, spaces, overwrites);
   std::vector<int> as_written(demands.ops.size());
   for (size_t i = 0; i < post_order.size(); ++i) as_written[post_order[i]->id()] = i;
 
@@ -296,6 +299,7 @@ Overwrites ChangingState(const Instruction& loop) {
 
 absl::StatusOr<bool> OrderInstructions(Module& module, PassContext& /*context*/) {
   const HostScalars host(module);
+  const MemorySpaces spaces(module);
   absl::flat_hash_map<const Computation*, Overwrites> overwrites;
   overwrites[module.entry()] = DonatedArguments(module);
   std::vector<std::pair<Computation*, Instructions>> orders;
@@ -306,7 +310,7 @@ absl::StatusOr<bool> OrderInstructions(Module& module, PassContext& /*context*/)
       if (op->is(Opcode::kWhile) && HasFlatState(*op))
         overwrites[op->called[1]] = ChangingState(*op);
     }
-    Instructions order = ExecutionOrder(written, host, overwrites[computation]);
+    Instructions order = ExecutionOrder(written, host, spaces, overwrites[computation]);
     if (order != written) orders.emplace_back(computation, std::move(order));
   }
   // Not before, since `host` goes by ids.

@@ -114,6 +114,7 @@ void BindArrays(nb::module_& module) {
       .def_prop_ro("shape", [](const ArrayInfo& self) { return AsTuple(self.dims); })
       .def_ro("sharding", &ArrayInfo::sharding)
       .def_ro("axes", &ArrayInfo::axes)
+      .def_ro("on_host", &ArrayInfo::on_host)
       .def("__repr__", [](const ArrayInfo& self) {
         return nb::str("{}: {}{} {}")
             .format(self.name, NameOf(self.type), self.dims, self.sharding);

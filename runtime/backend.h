@@ -55,7 +55,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // Plans and warms a launch or matmul on the buffers of a real run, whose contents it may not
+  // Plans and warms a launch or matmul on the buffers of a real run, whose arguments it may not
   // change. Every device has prepared every step before any collective starts.
   virtual absl::Status Prepare(const Step& step, StepOperands operands) = 0;
 
@@ -69,9 +69,10 @@ class Device {
 
   virtual absl::Status Launch(const Step& step, StepOperands operands) = 0;
   virtual absl::Status Multiply(const Step& step, StepOperands operands) = 0;
+  virtual absl::Status Copy(const Step& step, StepOperands operands) = 0;
   virtual absl::Status Record(Stream stream, int event) = 0;
   virtual absl::Status Wait(Stream stream, int event) = 0;
-  // Fills memory with one byte value.
+  // Fills device memory with one byte value.
   virtual absl::Status Fill(Stream stream, std::byte* address, int64_t bytes, uint8_t value) = 0;
   // Blocks until the stream has reached this point and the bytes are on the host.
   virtual absl::Status ReadBack(Stream stream, const std::byte* address,
@@ -122,7 +123,9 @@ class Backend {
 
   virtual std::string Description() const = 0;
 
-  virtual absl::StatusOr<DeviceMemory> Allocate(int64_t device, int64_t bytes) = 0;
+  virtual absl::StatusOr<DeviceMemory> Allocate(int64_t device, int64_t bytes,
+                                                MemorySpace space = MemorySpace::kDevice) = 0;
+  // Between the caller's memory and what was allocated, in either space.
   virtual absl::Status CopyToDevice(int64_t device, absl::Span<const std::byte> from,
                                     std::byte* to) = 0;
   virtual absl::Status CopyToHost(int64_t device, const std::byte* from,

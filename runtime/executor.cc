@@ -91,10 +91,11 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Load(Backend& backend,
   return executor;
 }
 
-absl::StatusOr<DeviceMemory> Executor::Allocate(int64_t device, int64_t bytes) const {
+absl::StatusOr<DeviceMemory> Executor::Allocate(int64_t device, int64_t bytes,
+                                                MemorySpace space) const {
   // Even an empty array has an address of its own.
   bytes = std::max<int64_t>(bytes, 1);
-  MESHLOOM_ASSIGN(DeviceMemory memory, backend_.Allocate(device, bytes));
+  MESHLOOM_ASSIGN(DeviceMemory memory, backend_.Allocate(device, bytes, space));
   if (options_.poison != Poison::kNone) {
     const std::vector<std::byte> poison(bytes, std::byte{kPoisonByte});
     MESHLOOM_TRY(backend_.CopyToDevice(device, poison, memory.get()));
@@ -102,7 +103,8 @@ absl::StatusOr<DeviceMemory> Executor::Allocate(int64_t device, int64_t bytes) c
   return memory;
 }
 
-// One allocation holds the arena and, after it, the issuer's fence and the constants.
+// One allocation holds the arena and, after it, the issuer's fence and the constants. Another
+// holds the host arena.
 absl::Status Executor::Add(Participant participant) {
   Issuer& issuer = issuers_.emplace_back(program_, operands_, options_.custom_calls,
                                          options_.poison == Poison::kEveryBuffer, failed_,
@@ -120,12 +122,18 @@ absl::Status Executor::Add(Participant participant) {
     constants.insert(constants.end(), bytes.begin(), bytes.end());
     constants.resize(RoundUp(constants.size(), kBufferAlignment));
   }
-  MESHLOOM_ASSIGN(DeviceMemory memory, Allocate(device, constants_start + constants.size()));
+  MESHLOOM_ASSIGN(DeviceMemory memory,
+                  Allocate(device, constants_start + constants.size(), MemorySpace::kDevice));
   std::byte* base = memory_.emplace_back(std::move(memory)).get();
   MESHLOOM_TRY(backend_.CopyToDevice(device, constants, base + constants_start));
   issuer.set_fence(base + constants_start);
+  std::byte* host_base = nullptr;
+  if (program_.host_arena_bytes > 0) {
+    MESHLOOM_ASSIGN(memory, Allocate(device, program_.host_arena_bytes, MemorySpace::kHost));
+    host_base = memory_.emplace_back(std::move(memory)).get();
+  }
   for (BufferId id = 0; id < offsets.size(); ++id) {
-    if (offsets[id] >= 0) issuer.Bind(id, base + offsets[id]);
+    if (offsets[id] >= 0) issuer.Bind(id, (program_.OnHost(id) ? host_base : base) + offsets[id]);
   }
   return absl::OkStatus();
 }
@@ -139,7 +147,7 @@ absl::StatusOr<DeviceArray> Executor::Upload(const Literal& whole, const ArraySp
   for (int64_t device : devices_) {
     const Literal shard =
         ExtractShard(whole, spec, device, options_.poison == Poison::kNone ? 0 : kPoisonByte);
-    MESHLOOM_ASSIGN(array.emplace_back(), Allocate(device, shard.byte_size()));
+    MESHLOOM_ASSIGN(array.emplace_back(), Allocate(device, shard.byte_size(), spec.space));
     if (shard.byte_size() == 0) continue;
     MESHLOOM_TRY(backend_.CopyToDevice(device, BytesOf(shard), array.back().get()));
   }
@@ -207,8 +215,8 @@ absl::Status Executor::Bind(absl::Span<const DeviceArray> arguments,
     DeviceArray& array = results[result.index];
     for (size_t i = 0; i < issuers_.size(); ++i) {
       if (i == array.size()) {
-        MESHLOOM_ASSIGN(DeviceMemory shard,
-                        Allocate(devices_[i], program_.buffers[result.buffer].bytes));
+        const Buffer& buffer = program_.buffers[result.buffer];
+        MESHLOOM_ASSIGN(DeviceMemory shard, Allocate(devices_[i], buffer.bytes, buffer.space));
         array.push_back(std::move(shard));
       }
       issuers_[i].Bind(result.buffer, array[i].get());

@@ -92,7 +92,7 @@ class Executor {
   Executor(Backend& backend, const HostProgram& program, ExecutorOptions options);
 
   absl::Status Add(Participant participant);
-  absl::StatusOr<DeviceMemory> Allocate(int64_t device, int64_t bytes) const;
+  absl::StatusOr<DeviceMemory> Allocate(int64_t device, int64_t bytes, MemorySpace space) const;
   absl::Status Bind(absl::Span<const DeviceArray> arguments, absl::Span<DeviceArray> results);
   // The first device to fail aborts the others.
   absl::Status OnAllDevices(absl::FunctionRef<absl::Status(Issuer&)> task);

@@ -73,6 +73,7 @@ absl::Status Issuer::Issue(const Step& step) {
   const auto& action = step.action;
   if (std::holds_alternative<Launch>(action)) return device.Launch(step, Resolve(step));
   if (std::holds_alternative<Matmul>(action)) return device.Multiply(step, Resolve(step));
+  if (std::holds_alternative<HostCopy>(action)) return device.Copy(step, Resolve(step));
   if (std::holds_alternative<Collective>(action)) {
     return participant_.communicator->Exchange(step, Resolve(step));
   }
@@ -133,7 +134,11 @@ absl::Status Issuer::Call(const Step& step, const CustomCall& call) {
 absl::Status Issuer::Poison(BufferId buffer) {
   const int64_t bytes = program_.buffers[buffer].bytes;
   if (bytes == 0) return absl::OkStatus();
-  MESHLOOM_TRY(Drain(Stream::kCommunication));
+  for (const Stream link : kLinkStreams) MESHLOOM_TRY(Drain(link));
+  if (program_.OnHost(buffer)) {
+    std::fill_n(bases_[buffer], bytes, std::byte{kPoisonByte});
+    return absl::OkStatus();
+  }
   MESHLOOM_TRY(participant_.device->Fill(Stream::kCompute, bases_[buffer], bytes, kPoisonByte));
   return Drain(Stream::kCompute);
 }

@@ -90,9 +90,10 @@ std::string SignatureTable(const Module& module) {
   const auto add = [&](absl::string_view prefix, absl::Span<const ArraySpec> specs) {
     for (size_t i = 0; i < specs.size(); ++i) {
       const ArraySpec& spec = specs[i];
-      rows.push_back({absl::StrCat(prefix, i), spec.name, spec.shape.ToString(),
-                      ShardShape(spec).ToString(),
-                      spec.sharding ? ShardingText(*spec.sharding) : "replicated", ""});
+      rows.push_back(
+          {absl::StrCat(prefix, i), spec.name, spec.shape.ToString(),
+           ShardShape(spec).ToString() + (spec.space == MemorySpace::kHost ? " on the host" : ""),
+           spec.sharding ? ShardingText(*spec.sharding) : "replicated", ""});
     }
   };
   add("arg", signature.arguments);
@@ -110,9 +111,13 @@ std::string CountRows(const Program& program) {
                                      Counted(counts.collectives, "collective"), ", ",
                                      Counted(counts.windowed_loops, "windowed loop"), ", ",
                                      Counted(counts.sent_bytes, "byte"), " sent")) +
-         Row("memory", absl::StrCat(BytesText(counts.memory_bytes()), " a device, of which ",
-                                    BytesText(counts.argument_bytes), " arguments and ",
-                                    BytesText(counts.temp_bytes), " temporaries"));
+         Row("memory",
+             absl::StrCat(BytesText(counts.memory_bytes()), " a device, of which ",
+                          BytesText(counts.argument_bytes), " arguments and ",
+                          BytesText(counts.temp_bytes), " temporaries",
+                          counts.host_bytes > 0
+                              ? absl::StrCat("; ", BytesText(counts.host_bytes), " on the host")
+                              : ""));
 }
 
 std::string TimingRows(double compile_seconds, const RunReport& report, int64_t steps) {

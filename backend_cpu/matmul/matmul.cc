@@ -41,6 +41,18 @@ Cut ChooseCut(absl::Span<const MatrixProduct> family, int seats) {
   return cut;
 }
 
+// Runs of products with one left operand.
+std::vector<absl::Span<const MatrixProduct>> FamiliesOf(const Matmul& matmul) {
+  std::vector<absl::Span<const MatrixProduct>> families;
+  for (absl::Span<const MatrixProduct> rest = matmul.products; !rest.empty();) {
+    size_t count = 1;
+    while (count < rest.size() && rest[count].lhs == rest[0].lhs) ++count;
+    families.push_back(rest.first(count));
+    rest.remove_prefix(count);
+  }
+  return families;
+}
+
 // A unit is some columns of one product, in one slice of one band. Within a band the units run
 // through every product of a family, so the band is fetched and packed once for all of them.
 class MatmulJob : public Job {
@@ -84,7 +96,6 @@ class MatmulJob : public Job {
   }
 
  private:
-  // Products with one left operand.
   struct Family {
     Cut cut;
     std::vector<PlannedProduct> products;
@@ -138,13 +149,17 @@ class MatmulJob : public Job {
 absl::StatusOr<std::unique_ptr<Job>> MakeMatmulJob(const Matmul& matmul,
                                                    absl::Span<const Kernel> kernels, int seats) {
   auto job = std::make_unique<MatmulJob>();
-  for (absl::Span<const MatrixProduct> rest = matmul.products; !rest.empty();) {
-    size_t count = 1;
-    while (count < rest.size() && rest[count].lhs == rest[0].lhs) ++count;
-    MESHLOOM_TRY(job->AddFamily(rest.first(count), kernels, seats));
-    rest.remove_prefix(count);
-  }
+  for (const auto family : FamiliesOf(matmul)) MESHLOOM_TRY(job->AddFamily(family, kernels, seats));
   return job;
+}
+
+int64_t MatmulSharedBytes(const Matmul& matmul, int seats) {
+  int64_t bytes = 0;
+  for (const auto family : FamiliesOf(matmul)) {
+    const Cut cut = ChooseCut(family, seats);
+    for (const MatrixProduct& product : family) Reserve(bytes, PartialSumBytes(product, cut));
+  }
+  return bytes;
 }
 
 }  // namespace meshloom::cpu

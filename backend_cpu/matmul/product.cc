@@ -25,6 +25,12 @@ bool PrefersOneDnn(ElementType type, const Cut& cut, int64_t n) {
 
 }  // namespace
 
+int64_t PartialSumBytes(const MatrixProduct& product, const Cut& cut) {
+  if (cut.slices() == 1) return 0;
+  return cut.slices() * cut.batches * cut.m * product.rhs.dims.back() *
+         LaneBytes(AccumulatorType(product.lhs.type));
+}
+
 absl::StatusOr<PlannedProduct> PlannedProduct::Create(const MatrixProduct& product,
                                                       absl::Span<const Kernel> kernels,
                                                       const Cut& cut, Offsets& offsets) {
@@ -45,9 +51,7 @@ absl::StatusOr<PlannedProduct> PlannedProduct::Create(const MatrixProduct& produ
       p.direct_ ? 0 : RoundUp(cut.band_rows * p.block_pitch_ * p.lane_bytes_, kCacheLine);
   p.scratch_bytes_ += p.helper_offset_;
   MESHLOOM_TRY(p.PlanEpilogues(kernels, offsets));
-  if (cut.slices() > 1) {
-    Reserve(offsets.shared, cut.slices() * cut.batches * cut.m * p.n_ * p.lane_bytes_);
-  }
+  Reserve(offsets.shared, PartialSumBytes(product, cut));
   return p;
 }
 

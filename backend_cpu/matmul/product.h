@@ -95,4 +95,7 @@ class PlannedProduct {
   int64_t scratch_bytes_ = 0;
 };
 
+// Of every slice, if there are several.
+int64_t PartialSumBytes(const MatrixProduct& product, const Cut& cut);
+
 }  // namespace meshloom::cpu

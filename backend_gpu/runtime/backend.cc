@@ -17,8 +17,8 @@ class CudaBackend : public Backend {
 
   std::string Description() const override { return description_; }
 
-  absl::StatusOr<DeviceMemory> Allocate(int64_t device, int64_t bytes) override {
-    return GpuOf(device)->Allocate(bytes);
+  absl::StatusOr<DeviceMemory> Allocate(int64_t device, int64_t bytes, MemorySpace space) override {
+    return GpuOf(device)->Allocate(bytes, space);
   }
 
   absl::Status CopyToDevice(int64_t device, absl::Span<const std::byte> from,

@@ -7,6 +7,7 @@
 #include <cublasLt.h>
 
 #include "backend_gpu/runtime/collectives/turn.h"
+#include "backend_gpu/source/workspace.h"
 
 // clang-format off
 #define MESHLOOM_BLAS_FUNCTIONS(F)                                                                 \
@@ -223,10 +224,6 @@ union Coefficient {
 
 }  // namespace
 
-int64_t Blas::WorkspaceBytes(const GpuInfo& gpu) {
-  return gpu.compute_capability >= 90 ? 32 << 20 : 4 << 20;
-}
-
 absl::StatusOr<std::unique_ptr<Blas>> Blas::Make(Gpu& gpu, bool shares_gpu) {
   MESHLOOM_TRY(Loaded<BlasApi>().status());
   cublasLtHandle_t handle = nullptr;
@@ -236,7 +233,7 @@ absl::StatusOr<std::unique_ptr<Blas>> Blas::Make(Gpu& gpu, bool shares_gpu) {
     const Turn turn;
     Use<BlasApi>().cublasLtDestroy(created);
   });
-  blas->workspace_bytes_ = WorkspaceBytes(gpu.info());
+  blas->workspace_bytes_ = BlasWorkspaceBytes(gpu.info().compute_capability);
   blas->overlaps_tensor_memory_ = shares_gpu && gpu.info().compute_capability >= 100;
   return blas;
 }

@@ -54,7 +54,6 @@ class Blas {
  public:
   struct Plan;
 
-  static int64_t WorkspaceBytes(const GpuInfo& gpu);
   // `shares_gpu` says that other devices' matmuls may run on the GPU at the same time.
   static absl::StatusOr<std::unique_ptr<Blas>> Make(Gpu& gpu, bool shares_gpu);
 

@@ -7,9 +7,28 @@
 #include "backend_gpu/runtime/graphs.h"
 #include "backend_gpu/runtime/matmuls.h"
 #include "backend_gpu/runtime/session.h"
+#include "runtime/host/copy_planes.h"
 
 namespace meshloom::gpu {
 namespace {
+
+// With unified addressing, the driver knows which end is pinned host memory.
+absl::Status CopyPlane(const CopyPlanes& planes, int64_t plane, StepOperands operands,
+                       CUstream stream) {
+  const CopyPlanes::Offsets start = planes.StartOf(plane);
+  const CUdeviceptr from = DevicePointer(operands.addresses[0] + start.from);
+  const CUdeviceptr to = DevicePointer(operands.addresses[1] + start.to);
+  if (planes.rows() == 1) return MESHLOOM_CU(cuMemcpyAsync, to, from, planes.row_bytes(), stream);
+  CUDA_MEMCPY2D copy = {};
+  copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  copy.srcDevice = from;
+  copy.srcPitch = planes.pitch().from;
+  copy.dstDevice = to;
+  copy.dstPitch = planes.pitch().to;
+  copy.WidthInBytes = planes.row_bytes();
+  copy.Height = planes.rows();
+  return MESHLOOM_CU(cuMemcpy2DAsync, &copy, stream);
+}
 
 // The calls that enqueue steps come from within Run, which makes the context current.
 class CudaDevice : public Device {
@@ -80,6 +99,16 @@ class CudaDevice : public Device {
 
   absl::Status Multiply(const Step& step, StepOperands operands) override {
     return queues_.Timed(step, [&] { return matmuls_.Multiply(step, operands.addresses); });
+  }
+
+  absl::Status Copy(const Step& step, StepOperands operands) override {
+    const CopyPlanes planes(std::get<HostCopy>(step.action));
+    return queues_.Timed(step, [&]() -> absl::Status {
+      for (int64_t plane = 0; plane < planes.count(); ++plane) {
+        MESHLOOM_TRY(CopyPlane(planes, plane, operands, queues_.stream(step.stream)));
+      }
+      return absl::OkStatus();
+    });
   }
 
   absl::Status Record(Stream stream, int event) override {

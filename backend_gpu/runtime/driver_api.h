@@ -13,7 +13,7 @@
   F(cuCtxEnablePeerAccess) F(cuCtxGetStreamPriorityRange)                                         \
   F(cuMemAlloc) F(cuMemFree) F(cuMemGetInfo) F(cuMemHostAlloc) F(cuMemFreeHost)                   \
   F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyDtoDAsync) F(cuMemcpyPeerAsync)             \
-  F(cuMemsetD8Async)                                                                              \
+  F(cuMemcpyAsync) F(cuMemcpy2DAsync) F(cuMemsetD8Async)                                          \
   F(cuStreamCreateWithPriority) F(cuStreamDestroy) F(cuStreamSynchronize) F(cuStreamWaitEvent)    \
   F(cuEventCreate) F(cuEventDestroy) F(cuEventRecord) F(cuEventQuery) F(cuEventElapsedTime)       \
   F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) F(cuGraphLaunch)   \

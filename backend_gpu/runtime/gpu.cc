@@ -15,6 +15,17 @@ std::string Size(double bytes) {
                            : absl::StrFormat("%.1f GiB", bytes / (1 << 30));
 }
 
+absl::StatusOr<std::byte*> NewBlock(MemorySpace space, int64_t bytes) {
+  if (space == MemorySpace::kHost) {
+    void* pinned = nullptr;
+    MESHLOOM_TRY(MESHLOOM_CU(cuMemHostAlloc, &pinned, bytes, 0));
+    return static_cast<std::byte*>(pinned);
+  }
+  CUdeviceptr address = 0;
+  MESHLOOM_TRY(MESHLOOM_CU(cuMemAlloc, &address, bytes));
+  return reinterpret_cast<std::byte*>(address);
+}
+
 }  // namespace
 
 absl::StatusOr<GpuInfo> DescribeGpu(int ordinal) {
@@ -97,20 +108,23 @@ void Gpu::EnablePeerAccess(const Gpu& peer) {
   }
 }
 
-absl::StatusOr<CUdeviceptr> Gpu::AllocateBlock(int64_t bytes) {
-  if (const std::lock_guard lock(mutex_); auto block = free_blocks_.extract(bytes)) {
+absl::StatusOr<std::byte*> Gpu::AllocateBlock(BlockSize size) {
+  if (const std::lock_guard lock(mutex_); auto block = free_blocks_.extract(size)) {
     return block.mapped();
   }
   const Turn turn;
   const Current current(*this);
-  CUdeviceptr address = 0;
-  absl::Status status = MESHLOOM_CU(cuMemAlloc, &address, bytes);
-  if (absl::IsResourceExhausted(status)) {
+  const auto [space, bytes] = size;
+  absl::StatusOr<std::byte*> block = NewBlock(space, bytes);
+  if (absl::IsResourceExhausted(block.status())) {
     ReleaseFreeBlocks();
-    status = MESHLOOM_CU(cuMemAlloc, &address, bytes);
+    block = NewBlock(space, bytes);
   }
-  if (status.ok()) return address;
-  if (!absl::IsResourceExhausted(status)) return status;
+  if (!absl::IsResourceExhausted(block.status())) return block;
+  if (space == MemorySpace::kHost) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the host cannot pin ", Size(bytes), " more for GPU ", ordinal_));
+  }
   size_t free = 0, total = 0;
   MESHLOOM_TRY(MESHLOOM_CU(cuMemGetInfo, &free, &total));
   return absl::ResourceExhaustedError(
@@ -118,50 +132,44 @@ absl::StatusOr<CUdeviceptr> Gpu::AllocateBlock(int64_t bytes) {
                    " more are needed, and ", Size(free), " of ", Size(total), " are free"));
 }
 
-absl::StatusOr<DeviceMemory> Gpu::Allocate(int64_t bytes) {
-  bytes = std::max<int64_t>(bytes, 1);
-  MESHLOOM_ASSIGN(const CUdeviceptr address, AllocateBlock(bytes));
-  return DeviceMemory(reinterpret_cast<std::byte*>(address),
-                      [gpu = shared_from_this(), bytes](std::byte* block) {
-                        const std::lock_guard lock(gpu->mutex_);
-                        gpu->free_blocks_.emplace(bytes, DevicePointer(block));
-                      });
+absl::StatusOr<DeviceMemory> Gpu::Allocate(int64_t bytes, MemorySpace space) {
+  const BlockSize size = {space, std::max<int64_t>(bytes, 1)};
+  MESHLOOM_ASSIGN(std::byte* const address, AllocateBlock(size));
+  return DeviceMemory(address, [gpu = shared_from_this(), size](std::byte* block) {
+    const std::lock_guard lock(gpu->mutex_);
+    gpu->free_blocks_.emplace(size, block);
+  });
 }
 
 void Gpu::ReleaseFreeBlocks() {
   const Turn turn;
   const Current current(*this);
   const std::lock_guard lock(mutex_);
-  for (const auto& [bytes, address] : free_blocks_) Use<DriverApi>().cuMemFree(address);
+  for (const auto& [size, block] : free_blocks_) {
+    if (size.first == MemorySpace::kHost) {
+      Use<DriverApi>().cuMemFreeHost(block);
+    } else {
+      Use<DriverApi>().cuMemFree(DevicePointer(block));
+    }
+  }
   free_blocks_.clear();
 }
 
-absl::StatusOr<std::shared_ptr<std::byte>> Gpu::AllocatePinned(int64_t bytes) {
-  const Turn turn;
-  const Current current(*this);
-  void* address = nullptr;
-  MESHLOOM_TRY(MESHLOOM_CU(cuMemHostAlloc, &address, bytes, 0));
-  return Own(static_cast<std::byte*>(address), [](std::byte* memory) {
-    const Turn freeing;
-    Use<DriverApi>().cuMemFreeHost(memory);
-  });
-}
-
-// The plain cuMemcpyHtoD can return before the bytes have landed.
-absl::Status Gpu::Upload(absl::Span<const std::byte> from, std::byte* to) {
-  if (from.empty()) return absl::OkStatus();
+// The plain cuMemcpy can return before the bytes have landed.
+absl::Status Gpu::CopyAndWait(const std::byte* from, std::byte* to, int64_t bytes) {
+  if (bytes == 0) return absl::OkStatus();
   const Current current(*this);
   MESHLOOM_TRY(
-      MESHLOOM_CU(cuMemcpyHtoDAsync, DevicePointer(to), from.data(), from.size(), copy_stream_));
+      MESHLOOM_CU(cuMemcpyAsync, DevicePointer(to), DevicePointer(from), bytes, copy_stream_));
   return MESHLOOM_CU(cuStreamSynchronize, copy_stream_);
+}
+
+absl::Status Gpu::Upload(absl::Span<const std::byte> from, std::byte* to) {
+  return CopyAndWait(from.data(), to, from.size());
 }
 
 absl::Status Gpu::Download(const std::byte* from, absl::Span<std::byte> to) {
-  if (to.empty()) return absl::OkStatus();
-  const Current current(*this);
-  MESHLOOM_TRY(
-      MESHLOOM_CU(cuMemcpyDtoHAsync, to.data(), DevicePointer(from), to.size(), copy_stream_));
-  return MESHLOOM_CU(cuStreamSynchronize, copy_stream_);
+  return CopyAndWait(from, to.data(), to.size());
 }
 
 absl::StatusOr<Owned<CUstream>> Gpu::NewStream(bool urgent) {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 #include <type_traits>
+#include <utility>
 
 #include "backend_gpu/cuda_backend.h"
 #include "backend_gpu/runtime/driver_api.h"
@@ -40,12 +41,12 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   void EnablePeerAccess(const Gpu& peer);
   bool Reaches(const Gpu& peer) const { return &peer == this || peers_.contains(peer.ordinal_); }
 
-  // Freed blocks are kept for reuse, so that steady runs never call the driver's allocator.
-  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes);
+  // Freed blocks are kept for reuse, so that steady runs never call the driver's allocator. Host
+  // memory is pinned.
+  absl::StatusOr<DeviceMemory> Allocate(int64_t bytes, MemorySpace space = MemorySpace::kDevice);
   void ReleaseFreeBlocks();
-  absl::StatusOr<std::shared_ptr<std::byte>> AllocatePinned(int64_t bytes);
 
-  // These block.
+  // These block, and take memory of either space.
   absl::Status Upload(absl::Span<const std::byte> from, std::byte* to);
   absl::Status Download(const std::byte* from, absl::Span<std::byte> to);
 
@@ -64,7 +65,10 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
  private:
   Gpu() = default;
 
-  absl::StatusOr<CUdeviceptr> AllocateBlock(int64_t bytes);
+  using BlockSize = std::pair<MemorySpace, int64_t>;
+
+  absl::StatusOr<std::byte*> AllocateBlock(BlockSize size);
+  absl::Status CopyAndWait(const std::byte* from, std::byte* to, int64_t bytes);
 
   int ordinal_ = 0;
   GpuInfo info_;
@@ -74,7 +78,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::set<int> peers_;
 
   std::mutex mutex_;
-  std::multimap<int64_t, CUdeviceptr> free_blocks_;  // By size.
+  std::multimap<BlockSize, std::byte*> free_blocks_;
 };
 
 }  // namespace meshloom::gpu

@@ -31,9 +31,10 @@ absl::StatusOr<Owned<CUgraphExec>> Graphs::Capture(absl::FunctionRef<absl::Statu
   CUstream origin = queues_.stream(Stream::kCompute);
   // The global mode would forbid the other devices' threads to synchronize meanwhile.
   MESHLOOM_TRY(MESHLOOM_CU(cuStreamBeginCapture, origin, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-  absl::Status status = order(Stream::kCompute, Stream::kCommunication);
+  absl::Status status;
+  for (const Stream link : kLinkStreams) status.Update(order(Stream::kCompute, link));
   if (status.ok()) status = issue();
-  status.Update(order(Stream::kCommunication, Stream::kCompute));
+  for (const Stream link : kLinkStreams) status.Update(order(link, Stream::kCompute));
   CUgraph graph = nullptr;
   status.Update(MESHLOOM_CU(cuStreamEndCapture, origin, &graph));
 

@@ -272,6 +272,13 @@ absl::Status Matmuls::CallBlas(const Step& step, const Call& call,
 }
 
 absl::Status Matmuls::Warm(const Step& step, Call call, std::vector<BlasOperands> products) {
+  const auto writes_an_argument = [&](const MatrixProduct& product) {
+    return program_.buffers[product.out->buffer].kind == Buffer::Kind::kArgument;
+  };
+  if (std::ranges::none_of(std::get<Matmul>(step.action).products, writes_an_argument)) {
+    MESHLOOM_TRY(CallBlas(step, call, products));
+    return queues_.Synchronize();
+  }
   const BlasMatrix& d = call.problem.d;
   const int64_t copies = call.problem.pointer_arrays ? products.size() : 1;
   const int64_t elements =

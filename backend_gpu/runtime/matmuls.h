@@ -20,7 +20,7 @@ class Matmuls {
   Matmuls(const HostProgram& program, Queues& queues, bool shares_gpu)
       : program_(program), queues_(queues), shares_gpu_(shares_gpu), tables_(queues) {}
 
-  // Chooses the calls and runs each new plan once, into scratch memory, since a plan's first run
+  // Chooses the calls and runs each new plan once, sparing the arguments, since a plan's first run
   // loads kernels. Alignments hold for every run, so no plan is made later.
   absl::Status Prepare(const Step& step, absl::Span<std::byte* const> addresses);
   absl::Status Multiply(const Step& step, absl::Span<std::byte* const> addresses);

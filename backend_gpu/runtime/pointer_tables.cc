@@ -4,12 +4,10 @@
 
 namespace meshloom::gpu {
 
-constexpr int64_t kCapacityBytes = PointerTables::kCapacity * sizeof(uint64_t);
-
 absl::Status PointerTables::Reserve() {
   if (pinned_ != nullptr) return absl::OkStatus();
-  MESHLOOM_ASSIGN(device_, queues_.gpu().Allocate(kCapacityBytes));
-  MESHLOOM_ASSIGN(pinned_, queues_.gpu().AllocatePinned(kCapacityBytes));
+  MESHLOOM_ASSIGN(device_, queues_.gpu().Allocate(kPointerTableBytes));
+  MESHLOOM_ASSIGN(pinned_, queues_.gpu().Allocate(kPointerTableBytes, MemorySpace::kHost));
   return absl::OkStatus();
 }
 
@@ -18,7 +16,7 @@ absl::StatusOr<std::byte*> PointerTables::Place(Stream stream, std::vector<uint6
   auto key = std::pair(stream, std::move(addresses));
   if (const auto known = tables_.find(key); known != tables_.end()) return known->second;
 
-  if (used_bytes_ + bytes > kCapacityBytes) {
+  if (used_bytes_ + bytes > kPointerTableBytes) {
     MESHLOOM_TRY(queues_.Synchronize());
     tables_.clear();
     used_bytes_ = 0;

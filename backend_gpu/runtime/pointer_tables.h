@@ -14,7 +14,7 @@ namespace meshloom::gpu {
 // again, so runs on the same buffers copy nothing.
 class PointerTables {
  public:
-  static constexpr int64_t kCapacity = 1 << 16;  // In addresses.
+  static constexpr int64_t kCapacity = kPointerTableBytes / sizeof(uint64_t);  // In addresses.
 
   explicit PointerTables(Queues& queues) : queues_(queues) {}
 
@@ -31,7 +31,7 @@ class PointerTables {
  private:
   Queues& queues_;
   DeviceMemory device_;
-  std::shared_ptr<std::byte> pinned_;
+  DeviceMemory pinned_;
   int64_t used_bytes_ = 0;
   int64_t generation_ = 0;
   absl::flat_hash_map<std::pair<Stream, std::vector<uint64_t>>, std::byte*> tables_;

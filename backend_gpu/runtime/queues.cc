@@ -72,7 +72,8 @@ absl::Status Queues::StartClock() {
   stamps_used_ = 0;
   timed_steps_.clear();
   MESHLOOM_TRY(Stamp(Stream::kCompute));
-  return Wait(Stream::kCommunication, stamps_[0].get());
+  for (const Stream link : kLinkStreams) MESHLOOM_TRY(Wait(link, stamps_[0].get()));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<StepTiming>> Queues::ReadClock() {

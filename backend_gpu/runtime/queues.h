@@ -7,10 +7,9 @@
 
 #include "backend_gpu/runtime/functions.h"
 #include "backend_gpu/runtime/gpu.h"
+#include "backend_gpu/source/workspace.h"
 
 namespace meshloom::gpu {
-
-using WorkspaceSizes = std::array<int64_t, kStreamCount>;
 
 // One device's streams, and what its kernels, matmuls and collectives all need to use them.
 // Calls need the GPU's context to be current.

@@ -6,8 +6,6 @@
 #include <system_error>
 #include <utility>
 
-#include "backend_gpu/runtime/blas.h"
-#include "backend_gpu/runtime/collectives/copy_exchange.h"
 #include "backend_gpu/runtime/collectives/turn.h"
 #include "runtime/cluster/cluster.h"
 #include "runtime/cluster/courier.h"
@@ -42,17 +40,6 @@ bool Session::CopiesServe(const Collective& collective) const {
   });
 }
 
-int64_t Session::WorkspaceBytes(const Step& step, const Gpu& gpu) const {
-  if (const auto* launch = std::get_if<Launch>(&step.action)) {
-    return code_.functions[code_.function_of_kernel[launch->kernel]].scratch_bytes;
-  }
-  if (const auto* collective = std::get_if<Collective>(&step.action)) {
-    return UsesNccl(step) ? NcclExchange::WorkspaceBytes(*collective)
-                          : CopyExchange::WorkspaceBytes(*collective);
-  }
-  return std::holds_alternative<Matmul>(step.action) ? Blas::WorkspaceBytes(gpu.info()) : 0;
-}
-
 absl::Status Session::OpenDevices(absl::Span<const CodeObject> objects,
                                   const LoadOptions& options) {
   std::map<const Gpu*, std::shared_ptr<const Functions>> loaded;
@@ -64,11 +51,7 @@ absl::Status Session::OpenDevices(absl::Span<const CodeObject> objects,
       gpu->ReleaseFreeBlocks();
       MESHLOOM_ASSIGN(functions, Functions::Load(*gpu, code_, objects));
     }
-    WorkspaceSizes sizes = {};
-    ForEachStep(program_.steps, [&](const Step& step) {
-      int64_t& size = sizes[static_cast<int>(step.stream)];
-      size = std::max(size, WorkspaceBytes(step, *gpu));
-    });
+    const WorkspaceSizes sizes = WorkspacesOf(program_, gpu->info().compute_capability);
     MESHLOOM_ASSIGN(queues_[device], Queues::Make(gpu, functions, sizes, options.record_timings));
   }
   return absl::OkStatus();

@@ -37,7 +37,6 @@ class Session {
           const LoadOptions& options);
 
   bool CopiesServe(const Collective& collective) const;
-  int64_t WorkspaceBytes(const Step& step, const Gpu& gpu) const;
   absl::Status OpenDevices(absl::Span<const CodeObject> objects, const LoadOptions& options);
   std::vector<NcclExchange*> AllNccl() const;
   absl::Status CheckHealth() const;

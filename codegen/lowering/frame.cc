@@ -148,7 +148,8 @@ void Frame::Finish() {
   // The writes happen as if at once, so a source that one of them hits is saved first.
   for (auto& [from, to] : copies) {
     if (!MayOverlapAny(from, written[from.buffer])) continue;
-    const View saved = builder().NewTemporary({from.type, from.dims}, "saved");
+    const View saved = builder().NewTemporary({from.type, from.dims}, "saved",
+                                              builder().program().buffers[from.buffer].space);
     builder().Copy(std::exchange(from, saved), saved);
   }
   for (const auto& [from, to] : copies) builder().Copy(from, to);

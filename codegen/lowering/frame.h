@@ -7,6 +7,7 @@
 
 #include "codegen/lowering/program_builder.h"
 #include "ir/analysis/host_scalars.h"
+#include "ir/analysis/memory_spaces.h"
 #include "target/pass.h"
 
 namespace meshloom {
@@ -16,6 +17,7 @@ struct Lowering {
   ProgramBuilder& builder;
   const HostScalars& host;
   const PassContext& context;
+  const MemorySpaces& spaces;
 };
 
 // Where the values of one computation are while it is being lowered, and which are still needed.
@@ -29,6 +31,7 @@ class Frame {
   const Lowering& lowering() const { return lowering_; }
   ProgramBuilder& builder() const { return lowering_.builder; }
   const HostScalars& host() const { return lowering_.host; }
+  const MemorySpaces& spaces() const { return lowering_.spaces; }
   const Instructions& post_order() const { return post_order_; }
   const Instructions& results() const { return results_; }
 

@@ -23,6 +23,20 @@ void LowerCopy(Frame& frame, const Instruction& op) {
   frame.Define(op, to);
 }
 
+void LowerHostCopy(Frame& frame, const Instruction& op) {
+  const Instruction& operand = *op.operand(0);
+  std::vector<View> busy;
+  const View to = Place(frame, &op, op.shape, busy, [&](const View& home) {
+    return op.is(Opcode::kToHost) || home.is_dense();
+  });
+  if (operand.is(Opcode::kUninitialized)) {
+    frame.builder().program().buffers[to.buffer].may_be_unwritten = true;
+  } else {
+    frame.builder().Copy(frame.ViewOf(operand), to);
+  }
+  frame.Define(op, to);
+}
+
 void LowerUpdate(Frame& frame, const Instruction& op) {
   const Instruction& old = *op.operand(0);
   View update = frame.ViewOf(*op.operand(1));
@@ -80,6 +94,10 @@ absl::Status LowerInstruction(Frame& frame, const Instruction& op) {
     case Opcode::kDynamicUpdateSlice:
       LowerUpdate(frame, op);
       break;
+    case Opcode::kToDevice:
+    case Opcode::kToHost:
+      LowerHostCopy(frame, op);
+      break;
     case Opcode::kBitcastConvert:
       LowerBitcast(frame, op);
       break;
@@ -124,8 +142,9 @@ absl::StatusOr<HostProgram> Lower(const Module& module, const PassContext& conte
 
   std::vector<View> arguments;
   for (const Instruction* parameter : entry.parameters()) {
-    arguments.push_back(
-        builder.NewBuffer(Buffer::Kind::kArgument, parameter->shape, parameter->name));
+    arguments.push_back(builder.NewBuffer(Buffer::Kind::kArgument, parameter->shape,
+                                          parameter->name,
+                                          program.signature.arguments[arguments.size()].space));
     builder.Emit(Upload{static_cast<int64_t>(arguments.size()) - 1, arguments.back().buffer});
   }
   std::vector<std::optional<View>> outputs(results.size());
@@ -134,12 +153,13 @@ absl::StatusOr<HostProgram> Lower(const Module& module, const PassContext& conte
   }
   for (size_t i = 0; i < results.size(); ++i) {
     if (outputs[i]) continue;
-    outputs[i] =
-        builder.NewBuffer(Buffer::Kind::kResult, results[i]->shape, absl::StrCat("out", i));
+    outputs[i] = builder.NewBuffer(Buffer::Kind::kResult, results[i]->shape, absl::StrCat("out", i),
+                                   program.signature.results[i].space);
   }
 
   const HostScalars host(module);
-  const Lowering lowering{builder, host, context};
+  const MemorySpaces spaces(module);
+  const Lowering lowering{builder, host, context, spaces};
   Frame frame(lowering, entry, outputs);
   for (size_t i = 0; i < arguments.size(); ++i) frame.Define(*entry.parameters()[i], arguments[i]);
   MESHLOOM_TRY(LowerFrame(frame));

@@ -103,7 +103,9 @@ View Place(Frame& frame, const Instruction* value, const Shape& shape, std::vect
            absl::FunctionRef<bool(const View&)> accept) {
   const std::optional<View> home = value != nullptr ? FindHome(frame, *value) : std::nullopt;
   if (home && !MayOverlapAny(*home, busy) && accept(*home)) return busy.emplace_back(*home);
-  return busy.emplace_back(frame.builder().NewTemporary(shape, value ? value->name : "unused"));
+  if (value == nullptr) return busy.emplace_back(frame.builder().NewTemporary(shape, "unused"));
+  return busy.emplace_back(
+      frame.builder().NewTemporary(shape, value->name, frame.spaces().Of(*value)));
 }
 
 View TakeOver(Frame& frame, const Instruction& old, const Instruction* result,

@@ -1,12 +1,25 @@
 #include "codegen/lowering/program_builder.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "codegen/kernels/utility_kernels.h"
 #include "codegen/lowering/views.h"
 
 namespace meshloom {
+namespace {
+
+// Its dimensions as they lie in memory, after those of one element.
+Dims MajorToMinor(const View& view) {
+  Dims order = Sequence(0, view.dims.size());
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t d) {
+    return view.dims[d] == 1 ? INT64_MAX : view.strides[d];
+  });
+  return order;
+}
+
+}  // namespace
 
 int Bind(const View& view, Access access, Kernel& kernel, Launch& launch) {
   // No access is wider. Claiming more would only make equal kernels look different.
@@ -35,15 +48,17 @@ TileProgram Bind(KernelDraft draft, Kernel& kernel, Launch& launch) {
   return std::move(draft.program);
 }
 
-View ProgramBuilder::NewBuffer(Buffer::Kind kind, const Shape& shape, std::string name) {
-  program_.buffers.push_back({kind, std::move(name), shape.byte_size()});
+View ProgramBuilder::NewBuffer(Buffer::Kind kind, const Shape& shape, std::string name,
+                               MemorySpace space) {
+  program_.buffers.push_back(
+      {.kind = kind, .name = std::move(name), .bytes = shape.byte_size(), .space = space});
   return DenseView(program_.buffers.size() - 1, shape);
 }
 
-View ProgramBuilder::NewTemporary(const Shape& shape, std::string name) {
+View ProgramBuilder::NewTemporary(const Shape& shape, std::string name, MemorySpace space) {
   // A token is held as an empty array, which no step needs to move.
   if (shape.is_token()) return NewTemporary({ElementType::kPred, {0}}, std::move(name));
-  View view = NewBuffer(Buffer::Kind::kTemporary, shape, std::move(name));
+  View view = NewBuffer(Buffer::Kind::kTemporary, shape, std::move(name), space);
   Emit(Allocate{view.buffer});
   return view;
 }
@@ -72,7 +87,22 @@ Launch ProgramBuilder::TileLaunch(KernelDraft draft, std::string name) {
 
 void ProgramBuilder::Copy(const View& from, const View& to) {
   if (to.element_count() == 0 || SameElements(from, to)) return;
+  if (program_.OnHost(from.buffer) || program_.OnHost(to.buffer)) return CopyWithHost(from, to);
   Emit(TileLaunch(CopyKernel(from, to), "copy"));
+}
+
+// Copy engines are quick only on long runs, so anything else is rearranged on the device.
+void ProgramBuilder::CopyWithHost(const View& from, const View& to) {
+  const bool stores = program_.OnHost(to.buffer);
+  const Dims order = MajorToMinor(stores ? to : from);
+  const View source = Transposed(from, order), target = Transposed(to, order);
+  const View& other = stores ? source : target;
+  const bool in_order =
+      program_.OnHost(other.buffer) ? MajorToMinor(from) == order : other.is_dense();
+  if (in_order) return Emit(HostCopy{source, target});
+  const View staged = NewTemporary({to.type, target.dims}, "staged");
+  Copy(source, staged);
+  Copy(staged, target);
 }
 
 void ProgramBuilder::Fill(const HostExpr& value, const View& to) {

@@ -26,8 +26,9 @@ class ProgramBuilder {
   const OriginPtr& origin() const { return origin_; }
   void set_origin(OriginPtr origin) { origin_ = std::move(origin); }
 
-  View NewBuffer(Buffer::Kind kind, const Shape& shape, std::string name);
-  View NewTemporary(const Shape& shape, std::string name);
+  View NewBuffer(Buffer::Kind kind, const Shape& shape, std::string name,
+                 MemorySpace space = MemorySpace::kDevice);
+  View NewTemporary(const Shape& shape, std::string name, MemorySpace space = MemorySpace::kDevice);
 
   template <typename Action>
   void Emit(Action action) {
@@ -43,6 +44,7 @@ class ProgramBuilder {
   // Enters `kernel`, whose programs have been bound to `launch`.
   Launch Enter(Kernel kernel, Launch launch);
 
+  // Within a memory space, or between the two.
   void Copy(const View& from, const View& to);
   void Fill(const HostExpr& value, const View& to);
   // `view` itself if it is dense, and otherwise a copy.
@@ -53,6 +55,8 @@ class ProgramBuilder {
   absl::Status Within(Block& block, absl::FunctionRef<absl::Status()> fill);
 
  private:
+  void CopyWithHost(const View& from, const View& to);
+
   HostProgram& program_;
   Block* block_;
   OriginPtr origin_;

@@ -17,6 +17,8 @@ namespace {
 // How many steps are considered for one slot, which keeps scheduling linear.
 constexpr int kTransfersInView = 32;
 constexpr int kComputesInView = 16;
+// Fetches start as early as they would have to if they took this many times as long.
+constexpr double kFetchMargin = 2;
 
 class ListScheduler {
  public:
@@ -27,38 +29,41 @@ class ListScheduler {
         outlook_(graph),
         budget_(std::max(budget, outlook_.peak())),
         states_(nodes_.size()),
-        last_transfer_slots_(graph.temporaries.size(), -1),
+        last_slots_(graph.temporaries.size(), PerStream<int>(-1)),
         work_before_(nodes_.size() + 1) {
     for (int i = nodes_.size() - 1; i >= 0; --i) {
       State& state = states_[i];
       state = {.unfinished = static_cast<int>(nodes_[i].predecessors.size()),
-               .feeds = nodes_[i].is_transfer ? i : static_cast<int>(nodes_.size())};
+               .feeds = IsCollective(i) ? i : static_cast<int>(nodes_.size())};
       for (const int next : nodes_[i].successors) {
         state.feeds = std::min(state.feeds, states_[next].feeds);
       }
-      if (nodes_[i].is_transfer) {
-        transfers_.insert(i);
+      if (nodes_[i].is_transfer()) {
+        links_[nodes_[i].stream].waiting.insert(i);
       } else {
         work_before_[state.feeds] += nodes_[i].cost.seconds;
         if (state.unfinished == 0) MakeReady(i);
       }
     }
+    SetDueDates();
   }
 
   Ordering Run() && {
     while (result_.slots.size() < nodes_.size()) {
       const std::optional<int> compute = ChooseCompute();
       // A transfer that could start during the next compute step must be issued before it.
-      const double horizon = now_ + (compute ? nodes_[*compute].cost.seconds : 0);
-      if (const auto transfer = link_free_ <= horizon ? ChooseTransfer() : std::nullopt) {
-        Issue(*transfer);
+      const double next_seconds = compute ? nodes_[*compute].cost.seconds : 0;
+      if (const std::optional<int> collective = ChooseCollective(now_ + next_seconds)) {
+        Issue(*collective);
+      } else if (const std::optional<int> copy = ChooseCopy(next_seconds)) {
+        Issue(*copy);
       } else if (compute) {
         Compute(*compute);
       } else {
         AwaitTransfer();
       }
     }
-    result_.seconds = std::max(now_, link_free_);
+    result_.seconds = std::max({now_, network_.free, host_link_.free});
     return std::move(result_);
   }
 
@@ -66,8 +71,10 @@ class ListScheduler {
   struct State {
     // A transfer may be issued behind one that is in flight; a compute step waits for its end.
     int unfinished = 0;
-    int feeds = 0;  // The first transfer that depends on it.
+    int feeds = 0;  // The first collective that depends on it.
     bool taken = false;
+    double earliest = 0;  // Of a transfer: when those that it needs from the other link end.
+    double due = 0;       // Of a fetch: after how many seconds of compute it should start.
   };
 
   struct Flight {
@@ -76,6 +83,27 @@ class ListScheduler {
     int64_t held_bytes = 0;  // Of temporaries that only this transfer still needs.
   };
 
+  struct Link {
+    std::set<int> waiting;  // All transfers that are not issued yet.
+    std::deque<Flight> flights;
+    double free = 0;
+  };
+
+  bool IsCollective(int step) const { return nodes_[step].stream == Stream::kCommunication; }
+
+  // The block's own order has each fetch just before it is needed, and fetches queue for one link.
+  void SetDueDates() {
+    double work = 0;
+    for (const StepGraph::Node& node : nodes_) work += node.is_transfer() ? 0 : node.cost.seconds;
+    double next_due = work;
+    for (int i = nodes_.size() - 1; i >= 0; --i) {
+      const StepGraph::Node& node = nodes_[i];
+      if (!node.is_transfer()) work -= node.cost.seconds;
+      if (!node.is_fetch) continue;
+      states_[i].due = next_due = std::min(next_due, work) - kFetchMargin * node.cost.seconds;
+    }
+  }
+
   void MakeReady(int step) {
     in_order_.insert(step);
     by_urgency_.emplace(states_[step].feeds, step);
@@ -83,7 +111,7 @@ class ListScheduler {
 
   void Release(int step, bool transfers) {
     for (const int next : nodes_[step].successors) {
-      if (nodes_[next].is_transfer != transfers) continue;
+      if (nodes_[next].is_transfer() != transfers) continue;
       if (--states_[next].unfinished == 0 && !transfers) MakeReady(next);
     }
   }
@@ -95,17 +123,17 @@ class ListScheduler {
     return step == first_left_ || fresh == 0 || outlook_.PeakAfter(step) <= budget_;
   }
 
-  // For how long the link will be idle before the next transfer that is not ready.
+  // For how long the network will be idle before the next collective that is not ready.
   struct Lull {
     int transfer = -1;
     double seconds = -std::numeric_limits<double>::infinity();
   };
 
   Lull ComingLull() {
-    double backlog = std::max(0.0, link_free_ - now_);
-    for (const int transfer : transfers_ | std::views::take(kTransfersInView)) {
+    double backlog = std::max(0.0, network_.free - now_);
+    for (const int transfer : network_.waiting | std::views::take(kTransfersInView)) {
       if (states_[transfer].unfinished > 0) return {transfer, work_before_[transfer] - backlog};
-      if (transfer == *transfers_.begin() && !Fits(transfer)) break;
+      if (transfer == *network_.waiting.begin() && !Fits(transfer)) break;
       backlog += nodes_[transfer].cost.seconds;
     }
     return {};
@@ -115,7 +143,7 @@ class ListScheduler {
   bool Fills(int step, const Lull& lull) const {
     return states_[step].feeds != lull.transfer &&
            std::ranges::any_of(nodes_[step].successors, [&](int next) {
-             return nodes_[next].is_transfer && states_[next].unfinished == 1 &&
+             return IsCollective(next) && states_[next].unfinished == 1 &&
                     nodes_[next].cost.seconds / 2 <= lull.seconds;
            });
   }
@@ -141,14 +169,16 @@ class ListScheduler {
   }
 
   // A transfer overtakes one that is not ready only if it will be half over by the time that is.
-  std::optional<int> ChooseTransfer() {
+  std::optional<int> ChooseCollective(double horizon) {
+    if (network_.free > horizon) return std::nullopt;
     std::optional<double> window;
     bool short_of_memory = false;
-    for (const int transfer : transfers_ | std::views::take(kTransfersInView)) {
+    for (const int transfer : network_.waiting | std::views::take(kTransfersInView)) {
       if (states_[transfer].unfinished > 0) {
-        if (!window) window = work_before_[transfer] - std::max(0.0, link_free_ - now_);
+        if (!window) window = work_before_[transfer] - std::max(0.0, network_.free - now_);
         continue;
       }
+      if (states_[transfer].earliest > horizon) continue;
       // A later prefetch must not take the memory that an earlier transfer waits for.
       if (short_of_memory && nodes_[transfer].predecessors.empty()) continue;
       if (window && *window < nodes_[transfer].cost.seconds / 2) continue;
@@ -158,6 +188,32 @@ class ListScheduler {
     return std::nullopt;
   }
 
+  std::optional<int> ChooseCopy(double next_seconds) {
+    const double horizon = now_ + next_seconds;
+    if (host_link_.free > horizon) return std::nullopt;
+    bool fetches_wait = false;  // A later one must not take the memory of an earlier.
+    for (const int copy : host_link_.waiting | std::views::take(kTransfersInView)) {
+      const State& state = states_[copy];
+      if (state.unfinished > 0 || state.earliest > horizon) continue;
+      const bool early = nodes_[copy].is_fetch && copy != first_left_ &&
+                         (fetches_wait || work_done_ + next_seconds < state.due);
+      if (!early && Fits(copy)) return copy;
+      fetches_wait |= nodes_[copy].is_fetch;
+    }
+    return std::nullopt;
+  }
+
+  // The transfer that keeps a temporary alive for longest, if any still does.
+  Flight* HolderOf(int temporary) {
+    Flight* last = nullptr;
+    for (const Stream stream : kLinkStreams) {
+      std::deque<Flight>& flights = links_[stream].flights;
+      const auto found = std::ranges::find(flights, last_slots_[temporary][stream], &Flight::slot);
+      if (found != flights.end() && (last == nullptr || found->end > last->end)) last = &*found;
+    }
+    return last;
+  }
+
   void Take(int step) {
     const int slot = result_.slots.size();
     result_.slots.push_back({step, settled_});
@@ -165,27 +221,31 @@ class ListScheduler {
     while (first_left_ < nodes_.size() && states_[first_left_].taken) ++first_left_;
     alive_bytes_ += outlook_.NewBytes(step);
     result_.peak_bytes = std::max(result_.peak_bytes, alive_bytes_ + nodes_[step].inner_bytes);
-    if (nodes_[step].is_transfer) {
-      for (const int temporary : nodes_[step].temporaries) last_transfer_slots_[temporary] = slot;
+    for (const int temporary : nodes_[step].temporaries) {
+      last_slots_[temporary][nodes_[step].stream] = slot;
     }
     for (const int temporary : outlook_.Take(step)) {
       const int64_t bytes = graph_.temporaries[temporary].bytes;
-      const auto holder =
-          std::ranges::find(flights_, last_transfer_slots_[temporary], &Flight::slot);
-      if (holder == flights_.end()) {
-        alive_bytes_ -= bytes;
-      } else {
+      if (Flight* holder = HolderOf(temporary)) {
         holder->held_bytes += bytes;
+      } else {
+        alive_bytes_ -= bytes;
       }
     }
     Release(step, /*transfers=*/true);
   }
 
   void Issue(int step) {
-    const double start = std::max(link_free_, now_) + (flights_.empty() ? graph_.wait_seconds : 0);
-    link_free_ = start + nodes_[step].cost.seconds;
-    flights_.push_back({static_cast<int>(result_.slots.size()), link_free_});
-    transfers_.erase(step);
+    const StepGraph::Node& node = nodes_[step];
+    Link& link = links_[node.stream];
+    const double start = std::max({link.free, now_, states_[step].earliest}) +
+                         (link.flights.empty() ? graph_.wait_seconds : 0);
+    link.free = start + node.cost.seconds;
+    link.flights.push_back({static_cast<int>(result_.slots.size()), link.free});
+    link.waiting.erase(step);
+    for (const int next : node.successors) {
+      if (nodes_[next].stream != node.stream) states_[next].earliest = link.free;
+    }
     Take(step);
   }
 
@@ -194,35 +254,53 @@ class ListScheduler {
     in_order_.erase(step);
     by_urgency_.erase({states_[step].feeds, step});
     work_before_[states_[step].feeds] -= node.cost.seconds;
+    work_done_ += node.cost.seconds;
     Take(step);
     Release(step, /*transfers=*/false);
 
-    if (node.holds_link) now_ = std::max(now_, link_free_);
-    double left = node.cost.seconds;
-    for (const Flight& flight : flights_) {
-      const double pace = PaceBeside(nodes_[result_.slots[flight.slot].step].cost);
-      const double beside = std::max(0.0, flight.end - now_);
-      const double spent = pace * beside > left ? left / pace : beside;
-      now_ += spent;
-      left -= pace * spent;
-      if (spent < beside) break;
+    for (const Stream stream : kLinkStreams) {
+      if (node.holds[stream]) now_ = std::max(now_, links_[stream].free);
     }
-    now_ += std::max(0.0, left);
-    if (node.holds_link) link_free_ = now_;
+    now_ =
+        std::max(EndBeside(network_, node.cost.seconds), EndBeside(host_link_, node.cost.seconds));
+    for (const Stream stream : kLinkStreams) {
+      if (node.holds[stream]) links_[stream].free = now_;
+    }
     Land();
   }
 
+  // When work that starts now ends, slowed by the transfers on `link`.
+  double EndBeside(const Link& link, double seconds) const {
+    double time = now_;
+    for (const Flight& flight : link.flights) {
+      const double pace = PaceBeside(nodes_[result_.slots[flight.slot].step].cost);
+      const double beside = std::max(0.0, flight.end - time);
+      const double spent = pace * beside > seconds ? seconds / pace : beside;
+      time += spent;
+      seconds -= pace * spent;
+      if (spent < beside) break;
+    }
+    return time + std::max(0.0, seconds);
+  }
+
   void AwaitTransfer() {
-    now_ = std::max(now_, flights_.front().end) + graph_.wait_seconds;
+    double first_end = std::numeric_limits<double>::infinity();
+    for (const Link* link : {&network_, &host_link_}) {
+      if (!link->flights.empty()) first_end = std::min(first_end, link->flights.front().end);
+    }
+    now_ = std::max(now_, first_end) + graph_.wait_seconds;
     Land();
   }
 
   // Ends the transfers whose time is up.
   void Land() {
-    for (; !flights_.empty() && flights_.front().end <= now_; flights_.pop_front()) {
-      settled_ = flights_.front().slot;
-      alive_bytes_ -= flights_.front().held_bytes;
-      Release(result_.slots[settled_].step, /*transfers=*/false);
+    for (const Stream stream : kLinkStreams) {
+      std::deque<Flight>& flights = links_[stream].flights;
+      for (; !flights.empty() && flights.front().end <= now_; flights.pop_front()) {
+        settled_[stream] = flights.front().slot;
+        alive_bytes_ -= flights.front().held_bytes;
+        Release(result_.slots[settled_[stream]].step, /*transfers=*/false);
+      }
     }
   }
 
@@ -232,18 +310,19 @@ class ListScheduler {
   MemoryOutlook outlook_;
   const int64_t budget_;
   std::vector<State> states_;
-  std::vector<int> last_transfer_slots_;  // By temporary.
-  std::vector<double> work_before_;       // By transfer: the compute left that feeds it first.
+  std::vector<PerStream<int>> last_slots_;  // By temporary.
+  std::vector<double> work_before_;         // By collective: the compute left that feeds it first.
 
-  std::set<int> transfers_;  // All that are not issued yet.
+  PerStream<Link> links_;
+  Link& network_ = links_[Stream::kCommunication];
+  Link& host_link_ = links_[Stream::kCopy];
   // The compute steps that are ready.
   std::set<int> in_order_;
   std::set<std::pair<int, int>> by_urgency_;
-  std::deque<Flight> flights_;
   int first_left_ = 0;
-  int settled_ = -1;
+  PerStream<int> settled_{-1};
   double now_ = 0;
-  double link_free_ = 0;
+  double work_done_ = 0;
   int64_t alive_bytes_ = 0;
   Ordering result_;
 };

@@ -1,13 +1,14 @@
 #pragma once
 
-// Orders a block's steps so that the link and the processors are busy at the same time.
+// Orders a block's steps so that the links and the processors are busy at the same time.
 //
 //   Before:  dw = matmul      After:  dx = matmul
 //            dx = matmul              reduce-scatter dx   | at once
 //            reduce-scatter dx        dw = matmul         |
 //
-// It plays the two streams forward in time. Transfers start as soon as the link is free; work that
-// leads to the next transfer goes first; and other work is kept to fill the waits.
+// It plays the streams forward in time. Transfers start as soon as their link is free, but a fetch
+// from the host only just in time; work that leads to the next collective goes first; and other
+// work is kept to fill the waits.
 
 #include <cstdint>
 #include <vector>
@@ -19,9 +20,9 @@ namespace meshloom {
 struct Ordering {
   struct Slot {
     int step = 0;
-    // The latest slot with a transfer that is predicted to be over by now, or -1. Its buffers, and
-    // those of earlier transfers, count as freed.
-    int settled = -1;
+    // For each link, the latest slot with a transfer that is predicted to be over by now, or -1.
+    // Its buffers, and those of earlier transfers, count as freed.
+    PerStream<int> settled{-1};
   };
 
   std::vector<Slot> slots;

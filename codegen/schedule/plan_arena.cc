@@ -51,14 +51,15 @@ struct Survey {
   std::vector<Tenant> tenants;
   std::vector<Premises> results;
 
-  explicit Survey(const HostProgram& program) {
+  Survey(const HostProgram& program, MemorySpace space) {
     std::vector<int> starts(program.buffers.size());
     std::vector<bool> touched(program.buffers.size());
     int time = 0;
     for (const Step& outer : program.steps) {
       for (const auto& [view, writes] : AccessesOf(outer, program)) {
         const Buffer& buffer = program.buffers[view.buffer];
-        if (buffer.kind != Buffer::Kind::kResult || touched[view.buffer]) continue;
+        if (buffer.kind != Buffer::Kind::kResult || buffer.space != space || touched[view.buffer])
+          continue;
         touched[view.buffer] = true;
         // Later transfers into the buffer are ordered after this write, and so after the tenants.
         if (outer.stream == Stream::kCompute && view.byte_size() == buffer.bytes) {
@@ -66,9 +67,11 @@ struct Survey {
         }
       }
       ForEachNestedStep(outer, [&](const Step& step) {
-        if (const auto* allocate = std::get_if<Allocate>(&step.action)) {
+        const auto* allocate = std::get_if<Allocate>(&step.action);
+        const auto* free = std::get_if<Free>(&step.action);
+        if (allocate != nullptr && program.buffers[allocate->buffer].space == space) {
           starts[allocate->buffer] = ++time;
-        } else if (const auto* free = std::get_if<Free>(&step.action)) {
+        } else if (free != nullptr && program.buffers[free->buffer].space == space) {
           const int64_t bytes = RoundUp(program.buffers[free->buffer].bytes, kBufferAlignment);
           tenants.push_back({free->buffer, bytes, starts[free->buffer], ++time});
         }
@@ -94,6 +97,10 @@ int64_t House(std::vector<Tenant>& tenants, std::vector<Premises> results,
     size = std::max(size, tenant.offset + tenant.bytes);
   }
   return size;
+}
+
+int64_t House(std::vector<Tenant>& tenants) {
+  return House(tenants, {}, [](const Tenant&) { return false; });
 }
 
 int BusiestTime(const std::vector<Tenant>& tenants) {
@@ -128,9 +135,13 @@ void Relocate(Block& block, const std::vector<const Tenant*>& moved, HostProgram
 }  // namespace
 
 Dims PlanArena(HostProgram& program) {
-  const Survey survey(program);
+  std::vector<Tenant> on_host = Survey(program, MemorySpace::kHost).tenants;
+  program.host_arena_bytes = House(on_host);
+  for (const Tenant& tenant : on_host) program.buffers[tenant.buffer].arena_offset = tenant.offset;
+
+  const Survey survey(program, MemorySpace::kDevice);
   std::vector<Tenant> best = survey.tenants;
-  program.arena_bytes = House(best, {}, [](const Tenant&) { return false; });
+  program.arena_bytes = House(best);
   if (!survey.results.empty()) {
     // Either those that make the peak go first, or whichever fit.
     const int busiest = BusiestTime(best);

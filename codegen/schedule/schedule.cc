@@ -56,13 +56,15 @@ class BlockScheduler {
         blocks_.emplace_back(*inner, program, target);
         places_.push_back(
             {i, TripsOf(block[i]), std::holds_alternative<Branch>(block[i].action), live[i]});
-        graph_.nodes[i].holds_link |= blocks_.back().communicates_;
+        for (const Stream link : kLinkStreams) {
+          uses_[link] |= graph_.nodes[i].holds[link] |= blocks_.back().uses_[link];
+        }
       }
-      communicates_ |= graph_.nodes[i].is_transfer || graph_.nodes[i].holds_link;
+      uses_[graph_.nodes[i].stream] = true;
     }
   }
 
-  bool communicates() const { return communicates_; }
+  bool has_transfers() const { return uses_[Stream::kCommunication] || uses_[Stream::kCopy]; }
 
   // Writing a result early costs only the memory that temporaries would have borrowed from it.
   void WeighResults(DimSpan lent_bytes) {
@@ -86,7 +88,7 @@ class BlockScheduler {
                                           : node.cost.seconds + place.trips * inner.seconds;
       node.inner_bytes = std::max(node.inner_bytes, inner.peak_bytes);
     }
-    if (!budget || !communicates_) return ordering_ = HideLatency(graph_, 0, Tactic::kKeepOrder);
+    if (!budget || !has_transfers()) return ordering_ = HideLatency(graph_, 0, Tactic::kKeepOrder);
     ordering_ = HideLatency(graph_, *budget, Tactic::kSaveWork);
     Ordering other = HideLatency(graph_, *budget, Tactic::kFillLink);
     if (other.seconds < ordering_.seconds) ordering_ = std::move(other);
@@ -113,7 +115,7 @@ class BlockScheduler {
   StepGraph graph_;
   std::vector<BlockScheduler> blocks_;
   std::vector<Place> places_;  // Of each of those.
-  bool communicates_ = false;
+  PerStream<bool> uses_;
   Ordering ordering_;
 };
 
@@ -138,7 +140,7 @@ class BudgetSearch {
 
   void Run() {
     Try(std::nullopt);
-    if (scheduler_.communicates()) {
+    if (scheduler_.has_transfers()) {
       const int64_t least = scheduler_.Order(std::nullopt).peak_bytes;
       const auto budget = [&](double extra) -> int64_t { return least * (1 + extra); };
       const double goal = scheduler_.Order(budget(kExtraMemory.back())).seconds;
@@ -150,6 +152,7 @@ class BudgetSearch {
     program_.buffers = std::move(best_.buffers);
     program_.arena_bytes = best_.arena_bytes;
     program_.event_count = best_.event_count;
+    program_.host_arena_bytes = best_.host_arena_bytes;
   }
 
  private:
@@ -172,7 +175,8 @@ class BudgetSearch {
       best_ = {.buffers = std::move(program_.buffers),
                .steps = std::move(program_.steps),
                .arena_bytes = program_.arena_bytes,
-               .event_count = program_.event_count};
+               .event_count = program_.event_count,
+               .host_arena_bytes = program_.host_arena_bytes};
     }
     return ordering;
   }

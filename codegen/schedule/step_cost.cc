@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/schedule/kernel_cost.h"
+#include "runtime/host/copy_planes.h"
 #include "runtime/host/steps.h"
 
 namespace meshloom {
@@ -75,6 +76,10 @@ struct Pricer {
     }
     if (collective.transfers.empty()) return {};
     return PermuteCost(target, program.device_count, collective.transfers.front().pairs, bytes);
+  }
+
+  TransferCost operator()(const HostCopy& copy) const {
+    return HostCopyCost(target, copy.to.byte_size(), CopyPlanes(copy).count());
   }
 
   // All that is known of it is that it touches its arrays.

@@ -7,6 +7,7 @@
 
 #include "codegen/schedule/dependences.h"
 #include "codegen/schedule/step_cost.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom {
 
@@ -19,14 +20,16 @@ StepGraph BuildStepGraph(const Block& block, absl::Span<const BufferId> temporar
     numbers[buffer] = graph.temporaries.size();
     const Buffer& described = program.buffers[buffer];
     graph.temporaries.push_back({.buffer = buffer,
-                                 .bytes = RoundUp(described.bytes, kBufferAlignment),
+                                 .bytes = RoundUp(DeviceBytes(described), kBufferAlignment),
                                  .is_result = described.kind == Buffer::Kind::kResult});
   }
   std::vector<std::vector<int>> predecessors = Predecessors(block, program);
   for (int i = 0; i < block.size(); ++i) {
     StepGraph::Node& node = graph.nodes[i];
     node.cost = StepCost(block[i], program, target);
-    node.is_transfer = std::holds_alternative<Collective>(block[i].action);
+    node.stream = UsualStream(block[i]);
+    const auto* copy = std::get_if<HostCopy>(&block[i].action);
+    node.is_fetch = copy != nullptr && !program.OnHost(copy->to.buffer);
     node.predecessors = std::move(predecessors[i]);
     for (const int predecessor : node.predecessors)
       graph.nodes[predecessor].successors.push_back(i);

@@ -10,6 +10,7 @@
 
 #include "codegen/schedule/step_cost.h"
 #include "driver/gpu_target.h"
+#include "ir/limits.h"
 #include "ir/mesh/sharding.h"
 #include "runtime/host/printer.h"
 #include "runtime/host/steps.h"
@@ -106,6 +107,7 @@ std::string ShapesOf(const Step& step, const HostProgram& host) {
 void FindSteps(Explanation& out) {
   const HostProgram& host = out.program.host;
   Tally collectives;
+  Tally copies;
   Tally work;
   Tally opaque;
   Tally uncosted;
@@ -125,6 +127,13 @@ void FindSteps(Explanation& out) {
       row.seconds = predicted.link_seconds;
       row.exposed_seconds = predicted.exposed_seconds;
       collectives.AddStep(row);
+    } else if (const auto* copy = std::get_if<HostCopy>(&step.action)) {
+      row.kind = StepTitle(step, host);
+      row.detail = Shape(copy->to.type, copy->to.dims).ToString();
+      row.bytes = CappedProduct(counted.runs, copy->to.byte_size());
+      row.seconds = predicted.link_seconds;
+      row.exposed_seconds = predicted.exposed_seconds;
+      copies.AddStep(row);
     } else if (const auto* call = std::get_if<CustomCall>(&step.action)) {
       row.kind = "opaque call";
       row.detail = call->target;
@@ -139,6 +148,7 @@ void FindSteps(Explanation& out) {
   });
   std::ranges::move(uncosted.Take(), std::back_inserter(out.warnings));
   out.collectives = collectives.Take();
+  out.host_copies = copies.Take();
   out.work = work.Take();
   out.opaque_calls = opaque.Take();
 }
@@ -153,10 +163,10 @@ void FindMemory(Explanation& out) {
   ForEachStep(host.steps, [&](const Step& step) {
     if (const auto* allocate = std::get_if<Allocate>(&step.action)) {
       lives[allocate->buffer].first = levels.size();
-      levels.push_back(levels.back() + host.buffers[allocate->buffer].bytes);
+      levels.push_back(levels.back() + DeviceBytes(host.buffers[allocate->buffer]));
     } else if (const auto* free = std::get_if<Free>(&step.action)) {
       lives[free->buffer].second = levels.size();
-      levels.push_back(levels.back() - host.buffers[free->buffer].bytes);
+      levels.push_back(levels.back() - DeviceBytes(host.buffers[free->buffer]));
     }
     ForEachView(step, host.kernels, [&](const View& view, Access access) {
       if (access != Access::kRead && !writers[view.buffer]) writers[view.buffer] = step.origin;
@@ -168,7 +178,8 @@ void FindMemory(Explanation& out) {
   for (size_t id = 0; id < host.buffers.size(); ++id) {
     const Buffer& buffer = host.buffers[id];
     const bool temporary = buffer.kind == Buffer::Kind::kTemporary;
-    if (buffer.bytes == 0 || (temporary && (peak < lives[id].first || peak >= lives[id].second))) {
+    if (DeviceBytes(buffer) == 0 ||
+        (temporary && (peak < lives[id].first || peak >= lives[id].second))) {
       continue;
     }
     Finding row = {.kind = kKinds[static_cast<int>(buffer.kind)], .bytes = buffer.bytes};
@@ -176,6 +187,9 @@ void FindMemory(Explanation& out) {
     row.detail = temporary && row.origin != nullptr ? OpName(row) : buffer.name;
     out.holders.push_back(std::move(row));
   }
+  if (host.workspace_bytes == 0) return;
+  out.holders.push_back(
+      {.kind = "workspace", .detail = "libraries and kernels", .bytes = host.workspace_bytes});
 }
 
 void FindRemarks(Explanation& out) {

@@ -37,7 +37,8 @@ struct Explanation {
   Timeline timeline;
 
   Findings collectives;  // Of every branch.
-  Findings work;         // Matmuls and kernels that take predicted time.
+  Findings host_copies;
+  Findings work;  // Matmuls and kernels that take predicted time.
   Findings opaque_calls;
   Findings holders;    // The buffers that are live when the most is.
   Findings dots;       // Those next to a collective.

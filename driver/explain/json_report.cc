@@ -45,6 +45,15 @@ Json CollectiveJson(const Finding& row) {
           {"predicted_exposed_seconds", row.exposed_seconds}};
 }
 
+Json HostCopyJson(const Finding& row) {
+  return {{"kind", row.kind},
+          {"array", row.detail},
+          {"calls", row.calls},
+          {"bytes", row.bytes},
+          {"predicted_seconds", row.seconds},
+          {"predicted_exposed_seconds", row.exposed_seconds}};
+}
+
 Json DotJson(const Finding& row) {
   return {{"overlapped", row.kind == "overlapped"},
           {"predicted_gain_seconds", row.gain_seconds ? Json(*row.gain_seconds) : Json()},
@@ -100,6 +109,7 @@ Json ReportJson(const Explanation& explanation, bool folded) {
           {"allowed_bytes", MemoryAllowed(program)},
           {"statistics", std::move(statistics)},
           {"collectives", table(explanation.collectives, CollectiveJson)},
+          {"host_copies", table(explanation.host_copies, HostCopyJson)},
           {"dots", table(explanation.dots, DotJson)},
           {"transfers", table(explanation.transfers, TransferJson)},
           {"attention", table(explanation.attention, AttentionJson)},
@@ -124,6 +134,7 @@ Json TimelineJson(const HostProgram& host, const Timeline& timeline) {
       const Step& step = *steps[timing.step];
       const bool sends = std::holds_alternative<Collective>(step.action);
       const char* kind = std::holds_alternative<Matmul>(step.action) ? "matmul" : "kernel";
+      if (std::holds_alternative<HostCopy>(step.action)) kind = "copy";
       labels.push_back({sends ? "collective" : kind, StepTitle(step, host), SourceOp(step),
                         sends && step.origin != nullptr ? step.origin->cause : ""});
     }

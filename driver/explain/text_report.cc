@@ -23,8 +23,8 @@ class TextReport {
         all_rows_(all_rows) {}
 
   std::string Text() const {
-    return Headline() + Time() + Warnings() + Ops() + Attention() + Memory() + Collectives() +
-           Transfers() + Dots() + Advice();
+    return Headline() + Time() + Warnings() + Ops() + Attention() + Memory() + HostCopies() +
+           Collectives() + Transfers() + Dots() + Advice();
   }
 
  private:
@@ -50,17 +50,25 @@ class TextReport {
         allowed == program.job.options.memory_limit ? " limit" : ""));
   }
 
+  static std::string Hidden(double seconds) {
+    return seconds > 0 ? absl::StrCat(", and ", SecondsText(seconds), " hidden") : "";
+  }
+
   std::string Time() const {
-    const double hidden = time_.communication_seconds - time_.exposed_seconds;
     return absl::StrFormat(
         "\nPredicted step time: %s, for %s a device at %.0f%% of the peak\n"
         "  matmuls                %s\n"
         "  other kernels          %s\n"
         "  exposed communication  %s%s\n"
+        "%s"
         "  waiting                %s\n",
         SecondsText(time_.seconds), FlopsText(time_.flops), 100 * time_.peak_share(),
         Share(time_.matmul_seconds), Share(time_.kernel_seconds), Share(time_.exposed_seconds),
-        hidden > 0 ? absl::StrCat(", and ", SecondsText(hidden), " hidden") : "",
+        Hidden(time_.communication_seconds - time_.exposed_seconds),
+        time_.host_copy_seconds > 0
+            ? absl::StrCat("  exposed host copies    ", Share(time_.exposed_host_copy_seconds),
+                           Hidden(time_.host_copy_seconds - time_.exposed_host_copy_seconds), "\n")
+            : "",
         Share(time_.waiting_seconds()));
   }
 
@@ -86,8 +94,18 @@ class TextReport {
     return absl::StrCat("\nPeak memory on a device: ", BytesText(counts_.memory_bytes()), " (",
                         BytesText(counts_.argument_bytes), " arguments, ",
                         BytesText(counts_.result_bytes), " results, ",
-                        BytesText(counts_.temp_bytes + counts_.constant_bytes), " temporaries)\n",
-                        HolderTable(FoldLayers(explanation_.holders), Rows(4)));
+                        BytesText(counts_.temp_bytes + counts_.constant_bytes), " temporaries",
+                        counts_.workspace_bytes > 0
+                            ? absl::StrCat(", ", BytesText(counts_.workspace_bytes), " workspace")
+                            : "",
+                        ")\n", HolderTable(FoldLayers(explanation_.holders), Rows(4)));
+  }
+
+  std::string HostCopies() const {
+    if (counts_.host_bytes == 0) return "";
+    return absl::StrCat("\nA device keeps ", BytesText(counts_.host_bytes),
+                        " on the host, and copies ", BytesText(counts_.host_copy_bytes), "\n",
+                        HostCopyTable(FoldLayers(explanation_.host_copies), Rows(4)));
   }
 
   std::string Collectives() const {

@@ -80,6 +80,14 @@ std::string CollectiveTable(absl::Span<const Finding> rows, size_t limit) {
          });
 }
 
+std::string HostCopyTable(absl::Span<const Finding> rows, size_t limit) {
+  return Table(rows, limit, [](const Finding& row) {
+    return Line(absl::StrFormat("  %9s  %s %s of %s at %s%s: %s exposed", BytesText(row.bytes),
+                                CountText(row.calls), row.kind, row.detail, ShortPlace(row),
+                                Times(row), SecondsText(row.exposed_seconds)));
+  });
+}
+
 std::string HolderTable(absl::Span<const Finding> rows, size_t limit) {
   return Table(rows, limit, [](const Finding& row) {
     return Line(absl::StrFormat("  %9s  %s %s%s%s%s", BytesText(row.bytes), row.kind, row.detail,

@@ -13,6 +13,7 @@ std::string Line(const std::string& text);
 
 // Tables of the text report, with the first `limit` of `rows`.
 std::string CollectiveTable(absl::Span<const Finding> rows, size_t limit);
+std::string HostCopyTable(absl::Span<const Finding> rows, size_t limit);
 std::string HolderTable(absl::Span<const Finding> rows, size_t limit);
 std::string WorkTable(absl::Span<const Finding> rows, size_t limit);
 std::string RemarkTable(absl::Span<const Finding> rows, size_t limit);

@@ -61,8 +61,8 @@ class Unroller {
   int64_t Change(const Step& step) const {
     const auto* allocate = std::get_if<Allocate>(&step.action);
     const auto* free = std::get_if<Free>(&step.action);
-    if (allocate != nullptr) return program_.buffers[allocate->buffer].bytes;
-    return free != nullptr ? -program_.buffers[free->buffer].bytes : 0;
+    if (allocate != nullptr) return DeviceBytes(program_.buffers[allocate->buffer]);
+    return free != nullptr ? -DeviceBytes(program_.buffers[free->buffer]) : 0;
   }
 
   void UnrollInside(const Step& step, StepTiming whole, double delay) {

@@ -238,7 +238,7 @@ int64_t CountLibraryFallbacks(const HostProgram& program, absl::Span<const Fallb
 }
 
 bool SameShards(const ArraySpec& a, const ArraySpec& b, int64_t device_count) {
-  if (a.shape != b.shape) return false;
+  if (a.shape != b.shape || a.space != b.space) return false;
   if (a.sharding == b.sharding) return true;
   const Sharding whole = Sharding::Replicated(a.shape.rank());
   return SamePlacement(a.sharding ? *a.sharding : whole, b.sharding ? *b.sharding : whole,
@@ -249,12 +249,12 @@ absl::Status CheckRunnable(const Program& program, BackendKind backend,
                            const CallHandlers& handlers, const Cluster* cluster) {
   MESHLOOM_TRY(CheckRunnable(program.host, handlers));
   const Statistics counts = CountStatistics(program.host);
-  const double on_devices =
-      static_cast<double>(counts.memory_bytes()) * OwnDevices(cluster, counts.devices).size();
+  const double each =
+      counts.host_bytes + (backend == BackendKind::kCpu ? counts.memory_bytes() : 0);
   // Only rank 0 puts whole arrays together.
   const bool assembles = cluster == nullptr || cluster->rank() == 0;
   return CheckHostMemory((assembles ? WholeBytes(program.host.signature) : 0) +
-                         (backend == BackendKind::kCpu ? on_devices : 0));
+                         each * OwnDevices(cluster, counts.devices).size());
 }
 
 absl::Status CheckEvaluable(const Module& module) {

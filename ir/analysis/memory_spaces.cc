@@ -10,7 +10,9 @@ namespace meshloom {
 bool TakesHostOperand(const Instruction& op, int64_t slot) {
   if (op.is(Opcode::kDynamicUpdateSlice)) return slot < 2;
   if (op.is(Opcode::kConcatenate) || op.is(Opcode::kOptimizationBarrier)) return true;
-  return slot == 0 && IsView(op);
+  const bool annotates =
+      op.is(Opcode::kShardingConstraint) || op.is(Opcode::kToLocal) || op.is(Opcode::kToGlobal);
+  return slot == 0 && (annotates || IsView(op));
 }
 
 Instructions ParametersFedBy(const Instruction& op, int64_t slot) {
@@ -21,8 +23,9 @@ Instructions ParametersFedBy(const Instruction& op, int64_t slot) {
 }
 
 MemorySpaces::MemorySpaces(const Module& module) {
+  const Instructions& parameters = module.entry()->parameters();
   for (const int64_t argument : module.host_arguments) {
-    Mark(*module.entry()->parameters()[argument], 0);
+    if (argument < std::ssize(parameters)) Mark(*parameters[argument], 0);
   }
   absl::flat_hash_map<const Instruction*, Instructions> callers;  // By the root that they return.
   for (const Computation* computation : module.ArrayComputations()) {

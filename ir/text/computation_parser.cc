@@ -156,7 +156,17 @@ class ComputationParser {
     if (!in_.ok()) return {};
     Annotate(statement, **built);
     if (!statement.declared) return {*built};
-    return {*built, std::move(statement.declared->layouts)};
+    return {InDeclaredMemory(*built, *statement.declared), std::move(statement.declared->layouts)};
+  }
+
+  // Once XLA has assigned layouts, they are all that is left of a request to offload.
+  Instruction* InDeclaredMemory(Instruction* value, const WrittenShape& declared) {
+    if (declared.on_host.empty()) return value;
+    if (value->is(Opcode::kParameter)) {
+      scope_.host_parameters[value] = declared.on_host;
+      return value;
+    }
+    return value->shape.is_array() ? Builder(*value).Unary(Opcode::kToHost, value) : value;
   }
 
   void ReadOp(Statement& statement) {

@@ -20,6 +20,7 @@ struct ModuleScope {
   absl::flat_hash_map<absl::string_view, Computation*> computations;
   int64_t instruction_count = 0;
   bool has_control_edges = false;
+  absl::flat_hash_map<const Instruction*, Dims> host_parameters;  // See WrittenShape::on_host.
 };
 
 // Reads `{ instructions }` into `computation`. Shapes that are written are left to the verifier.

@@ -137,6 +137,34 @@ void ApplyAliases(Reader& in, const Header& header, Module& module) {
   }
 }
 
+// `{(f32[8]{0:S(5)})->f32[8]{0}}`, of which only the memory spaces matter.
+void ReadEntryLayout(Reader& in, Header& header) {
+  header.promises_entry = true;
+  const size_t start = in.offset();
+  if (!absl::StrContains(in.RawValue(), kHostLayout)) return;
+  in.Rewind(start);
+  in.Expect("{");
+  header.host_arguments = Concat(header.host_arguments, ReadShape(in).on_host);
+  in.Expect("->");
+  header.host_results = Concat(header.host_results, ReadShape(in).on_host);
+  in.Expect("}");
+}
+
+void ApplyMemorySpaces(Reader& in, const Header& header, Module& module) {
+  const auto checked = [&](Dims numbers, int64_t count, absl::string_view role) {
+    std::ranges::sort(numbers);
+    numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+    if (numbers.empty() || (numbers.front() >= 0 && numbers.back() < count)) return numbers;
+    in.Fail(header.offset, BadInput("the entry computation has no ", role, " ",
+                                    numbers.front() < 0 ? numbers.front() : numbers.back(),
+                                    " to keep on the host"));
+    return Dims();
+  };
+  const EntryPaths paths(*module.entry());
+  module.host_arguments = checked(header.host_arguments, paths.arguments.size(), "argument");
+  module.host_results = checked(header.host_results, paths.results.size(), "result");
+}
+
 absl::Status CheckShards(absl::string_view role, const std::vector<ArraySpec>& whole,
                          const std::vector<ArraySpec>& local, const Module& module) {
   if (whole.size() != local.size()) {
@@ -181,8 +209,12 @@ Header ReadHeader(Reader& in, PlacementReader& placement, Module& module) {
       module.partitioned = ReadSignature(in, placement);
     } else if (absl::StartsWith(key, "allow_spmd_sharding_propagation_to_")) {
       module.frontend_attributes.emplace_back(key, in.RawValue());
-    } else {  // Layouts, schedules and whatever else XLA notes for itself.
-      header.promises_entry |= key == "entry_computation_layout";
+    } else if (key == "entry_computation_layout") {
+      ReadEntryLayout(in, header);
+    } else if (key == "host_arguments" || key == "host_results") {
+      Dims& numbers = key == "host_results" ? header.host_results : header.host_arguments;
+      numbers = Concat(numbers, in.Integers("{}"));
+    } else {  // Schedules and whatever else XLA notes for itself.
       in.RawValue();
     }
   }
@@ -191,6 +223,7 @@ Header ReadHeader(Reader& in, PlacementReader& placement, Module& module) {
 
 void ApplyHeader(Reader& in, const Header& header, Module& module) {
   ApplyAliases(in, header, module);
+  ApplyMemorySpaces(in, header, module);
   if (!module.partitioned) return;
   const Signature whole = *std::exchange(module.partitioned, std::nullopt);
   const Signature local = SignatureOf(module);
@@ -205,6 +238,11 @@ void AppendHeader(const Module& module, std::string& out) {
   if (module.num_partitions != 1)
     absl::StrAppend(&rest, ", num_partitions=", module.num_partitions);
   AppendDonations(module, rest);
+  for (const auto& [key, numbers] : {std::pair{"host_arguments", &module.host_arguments},
+                                     {"host_results", &module.host_results}}) {
+    if (!numbers->empty())
+      absl::StrAppend(&rest, ", ", key, "={", absl::StrJoin(*numbers, ","), "}");
+  }
   AppendFrontendAttributes(module.frontend_attributes, rest);
   if (module.partitioned) {
     absl::StrAppend(&rest, ", partitioned={\n  arguments={",

@@ -25,6 +25,8 @@ struct Header {
   size_t offset = 0;
   bool promises_entry = false;  // XLA wrote it, and so also marked a computation as ENTRY.
   std::vector<Alias> aliases;
+  Dims host_arguments;
+  Dims host_results;
 };
 
 // Reads the header, if there is one, into `module`.

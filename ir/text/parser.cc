@@ -66,9 +66,17 @@ void KeepCallsInOrder(Module& module) {
   }
 }
 
+void AddHostParameters(text::ModuleScope& scope, const Computation& entry, Dims& arguments) {
+  int64_t first = 0;
+  for (const Instruction* parameter : entry.parameters()) {
+    for (const int64_t array : scope.host_parameters[parameter]) arguments.push_back(first + array);
+    first += parameter->shape.Arrays().size();
+  }
+}
+
 void ReadModule(Reader& in, Module& module) {
   text::ModuleScope scope = {.in = in};
-  const text::Header header = text::ReadHeader(in, scope.placement, module);
+  text::Header header = text::ReadHeader(in, scope.placement, module);
   scope.debug_tables.ReadTables(in);
   Computation* last = nullptr;
   do {
@@ -80,6 +88,7 @@ void ReadModule(Reader& in, Module& module) {
     module.set_entry(last);
   }
   if (in.ok() && scope.has_control_edges) KeepCallsInOrder(module);
+  if (in.ok()) AddHostParameters(scope, *module.entry(), header.host_arguments);
   if (in.ok()) text::ApplyHeader(in, header, module);
 }
 

@@ -43,7 +43,7 @@ int64_t ReadSize(Reader& in, WrittenShape& written) {
   return unbounded ? 1 : in.Integer();
 }
 
-Dims ReadLayout(Reader& in, int64_t rank) {
+Dims ReadLayout(Reader& in, int64_t rank, bool& on_host) {
   const size_t start = in.offset();
   Dims layout;
   if (!in.Try("{")) return layout;
@@ -57,7 +57,7 @@ Dims ReadLayout(Reader& in, int64_t rank) {
     } while (in.Try(","));
   }
   if (in.Try(":")) {  // Tiling, memory spaces and the like.
-    while (in.ok() && in.Peek() != '}') in.RawValue();
+    while (in.ok() && in.Peek() != '}') on_host |= absl::StrContains(in.RawValue(), kHostLayout);
   }
   in.Expect("}");
   const bool is_permutation = layout.size() == rank && Complement(rank, layout).empty();
@@ -82,7 +82,9 @@ Shape ReadNested(Reader& in, WrittenShape& written) {
   if (type == ElementType::kToken) dims.clear();
   Shape shape(type.value_or(ElementType::kF32), std::move(dims));
   in.Fail(start, CheckLimits(shape));
-  Dims layout = ReadLayout(in, shape.rank());
+  bool on_host = false;
+  Dims layout = ReadLayout(in, shape.rank(), on_host);
+  if (on_host && shape.is_array()) written.on_host.push_back(written.layouts.size());
   if (std::ranges::is_sorted(layout, std::greater())) layout.clear();
   if (shape.is_array()) written.layouts.push_back(std::move(layout));
   return shape;

@@ -11,9 +11,12 @@
 
 namespace meshloom::text {
 
+inline constexpr char kHostLayout[] = "S(5)";
+
 struct WrittenShape {
   Shape shape;
   std::vector<Dims> layouts;  // Of each array inside: minor to major, or empty for row-major.
+  Dims on_host;               // The numbers of those whose layout has XLA's mark for host memory.
 
   // Why meshloom cannot take this shape, which then holds stand-ins. It is left to the caller to
   // report, because the op that has the shape often gives a better reason.

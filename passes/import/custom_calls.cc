@@ -9,6 +9,7 @@
 #include "ir/builder.h"
 #include "ir/ops/composite/rng.h"
 #include "ir/ops/op_table.h"
+#include "ir/rewrite.h"
 #include "passes/import/cudnn_attention.h"
 #include "passes/import/gamma_functions.h"
 
@@ -25,16 +26,30 @@ absl::StatusOr<Instruction*> Identity(const Instruction& call, PassContext& /*co
   return BadInput(TargetOf(call), " takes one operand, of its own shape");
 }
 
+Instruction* CopyOfEach(Builder& builder, Opcode copy, Instruction* value) {
+  if (!value->shape.is_tuple()) return value->shape.is_array() ? builder.Unary(copy, value) : value;
+  Instructions elements = ResultsOf(builder, value);
+  for (Instruction*& element : elements) element = CopyOfEach(builder, copy, element);
+  return builder.Tuple(elements);
+}
+
+template <Opcode kCopy>
+absl::StatusOr<Instruction*> Move(const Instruction& call, PassContext& context) {
+  MESHLOOM_ASSIGN(Instruction * x, Identity(call, context));
+  Builder builder(call);
+  return CopyOfEach(builder, kCopy, x);
+}
+
 absl::StatusOr<Instruction*> Placement(const Instruction& call, PassContext& context) {
   const std::string* place = FindAttribute(call.frontend_attributes, "_xla_buffer_placement");
-  if (TargetOf(call) == "MoveToHost" || (place != nullptr && absl::EndsWith(*place, "_host"))) {
-    context.remarks.push_back({.kind = Remark::Kind::kWarning,
-                               .pass = "import-custom-calls",
-                               .origin = call.origin,
-                               .message = "this array stays on the device, and counts towards its "
-                                          "memory: meshloom does not offload to the host"});
+  if (place == nullptr) return Identity(call, context);
+  if (*place == "device") return Move<Opcode::kToDevice>(call, context);
+  // Pageable memory could not be copied beside other work, so it is pinned too.
+  if (*place == "pinned_host" || *place == "unpinned_host") {
+    return Move<Opcode::kToHost>(call, context);
   }
-  return Identity(call, context);
+  return NotSupported("the memory kind '", *place,
+                      "' is not supported; there are device, pinned_host and unpinned_host");
 }
 
 absl::StatusOr<Instruction*> TopK(const Instruction& call, PassContext& /*context*/) {
@@ -126,8 +141,8 @@ constexpr KnownTarget kKnownTargets[] = {
     {"cu_threefry2x32_ffi", Threefry},
     {"__cudnn$fmha*", CudnnAttention},
     {"annotate_device_placement", Placement},
-    {"MoveToHost", Placement},
-    {"MoveToDevice", Identity},
+    {"MoveToHost", Move<Opcode::kToHost>},
+    {"MoveToDevice", Move<Opcode::kToDevice>},
     {"LayoutConstraint", Identity},
     {"AllocateBuffer", Unspecified},
     {"NopReturnToken", Unspecified},

@@ -36,6 +36,9 @@ void ForEachView(const Step& step, absl::Span<const Kernel> kernels, ViewVisitor
       visit(transfer.send, Access::kRead);
       visit(transfer.receive, Access::kWrite);
     }
+  } else if (const auto* copy = std::get_if<HostCopy>(&step.action)) {
+    visit(copy->from, Access::kRead);
+    visit(copy->to, Access::kWrite);
   } else if (const auto* call = std::get_if<CustomCall>(&step.action)) {
     for (const View& input : call->inputs) visit(input, Access::kRead);
     for (const View& output : call->outputs) visit(output, Access::kWrite);

@@ -3,6 +3,7 @@
 // The host program: every step that a device takes, each on a stream. All devices run the same one.
 
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <variant>
@@ -20,8 +21,11 @@
 namespace meshloom {
 
 // Steps on one stream run in order; only events order steps on different streams.
-enum class Stream : uint8_t { kCompute, kCommunication };
-inline constexpr int kStreamCount = 2;
+enum class Stream : uint8_t { kCompute, kCommunication, kCopy };
+inline constexpr Stream kStreams[] = {Stream::kCompute, Stream::kCommunication, Stream::kCopy};
+inline constexpr int kStreamCount = std::size(kStreams);
+// Those whose steps are transfers, which run beside the compute stream's.
+inline constexpr Stream kLinkStreams[] = {Stream::kCommunication, Stream::kCopy};
 
 inline constexpr int64_t kBufferAlignment = 256;
 
@@ -30,7 +34,7 @@ struct Buffer {
     kArgument,  // Written only if donated.
     kResult,
     kConstant,
-    kTemporary,  // Lives in the arena between its allocate and its free.
+    kTemporary,  // Lives in its space's arena between its allocate and its free.
   };
 
   Kind kind = Kind::kTemporary;
@@ -39,7 +43,12 @@ struct Buffer {
   int64_t arena_offset = 0;         // Of a temporary.
   std::optional<Literal> contents;  // Of a constant; absent if the text elided it.
   bool may_be_unwritten = false;    // The graph called it uninitialized, and may read it as such.
+  MemorySpace space = MemorySpace::kDevice;
 };
+
+inline int64_t DeviceBytes(const Buffer& buffer) {
+  return buffer.space == MemorySpace::kDevice ? buffer.bytes : 0;
+}
 
 // Uploads open the program and downloads close it. Each moves a whole buffer: one dense shard.
 struct Upload {
@@ -123,6 +132,13 @@ struct Collective {
   std::vector<Transfer> transfers;
 };
 
+// The only step that touches host memory. The views have one type and size and are disjoint, and
+// at least one of them is there.
+struct HostCopy {
+  View from;
+  View to;
+};
+
 // An opaque call, on dense views.
 struct CustomCall {
   std::string target;
@@ -164,7 +180,7 @@ struct Step {
   Stream stream = Stream::kCompute;
   OriginPtr origin;
   std::variant<Upload, Download, Allocate, Free, Launch, Matmul, Collective, CustomCall, Record,
-               Wait, Loop, Branch>
+               Wait, Loop, Branch, HostCopy>
       action;
 };
 
@@ -183,6 +199,10 @@ struct HostProgram {
   int event_count = 0;
   int counter_count = 0;
   int windowed_loops = 0;
+  int64_t host_arena_bytes = 0;
+  int64_t workspace_bytes = 0;  // What the target's backend takes on a device, beside the buffers.
+
+  bool OnHost(BufferId buffer) const { return buffers[buffer].space == MemorySpace::kHost; }
 };
 
 // Visits the views of a step itself, not those in its blocks. A backend is given their addresses

@@ -77,6 +77,13 @@ class ActionText {
     return text;
   }
 
+  std::string operator()(const HostCopy& copy) const {
+    const bool fetches = static_cast<size_t>(copy.to.buffer) < program_.buffers.size() &&
+                         !program_.OnHost(copy.to.buffer);
+    return absl::StrCat(fetches ? "to-device " : "to-host ", ViewText(copy.to), " <- ",
+                        ViewText(copy.from));
+  }
+
   std::string operator()(const CustomCall& call) const {
     return absl::StrCat("custom-call ", ViewsText(call.outputs), " <- \"",
                         absl::Utf8SafeCEscape(call.target), "\"(", ViewsText(call.inputs), ")");
@@ -101,7 +108,8 @@ class ActionText {
     const Buffer& buffer = program_.buffers[id];
     const bool in_arena = buffer.kind == Buffer::Kind::kTemporary;
     return absl::StrCat("b", id, " \"", absl::Utf8SafeCEscape(buffer.name), "\" ", buffer.bytes,
-                        " bytes", in_arena ? absl::StrCat(" at ", buffer.arena_offset) : "");
+                        " bytes", in_arena ? absl::StrCat(" at ", buffer.arena_offset) : "",
+                        program_.OnHost(id) ? " on the host" : "");
   }
 
   std::string KernelName(int kernel) const {
@@ -166,7 +174,8 @@ void PrintBlock(const Block& block, const HostProgram& program, int depth, std::
 }  // namespace
 
 absl::string_view Name(Stream stream) {
-  return stream == Stream::kCompute ? "compute" : "communication";
+  constexpr absl::string_view kNames[kStreamCount] = {"compute", "communication", "copy"};
+  return kNames[static_cast<int>(stream)];
 }
 
 absl::string_view Name(Collective::Kind kind) {
@@ -216,6 +225,9 @@ std::string CollectiveTitle(const Step& step) {
 std::string Print(const HostProgram& program) {
   std::string out = absl::StrCat("program ", program.name, ", devices=", program.device_count,
                                  ", arena_bytes=", program.arena_bytes,
+                                 program.host_arena_bytes > 0
+                                     ? absl::StrCat(", host_arena_bytes=", program.host_arena_bytes)
+                                     : "",
                                  ", windowed_loops=", program.windowed_loops, "\n");
   for (BufferId id = 0; id < program.buffers.size(); ++id) {
     const Buffer::Kind kind = program.buffers[id].kind;

@@ -83,16 +83,18 @@ class Counter {
   }
 
  private:
-  static constexpr int64_t Statistics::* kPerRun[] = {&Statistics::kernels, &Statistics::matmuls,
-                                                      &Statistics::flops, &Statistics::collectives,
-                                                      &Statistics::sent_bytes};
+  static constexpr int64_t Statistics::* kPerRun[] = {
+      &Statistics::kernels,     &Statistics::matmuls,    &Statistics::flops,
+      &Statistics::collectives, &Statistics::sent_bytes, &Statistics::host_copy_bytes};
 
   Statistics CountOwn(const Step& step) const {
+    const auto* copy = std::get_if<HostCopy>(&step.action);
     return {.kernels = std::holds_alternative<Launch>(step.action),
             .matmuls = std::holds_alternative<Matmul>(step.action),
             .flops = static_cast<int64_t>(std::min(WorkOf(step, program_.kernels).flops, 0x1p62)),
             .collectives = std::holds_alternative<Collective>(step.action),
-            .sent_bytes = SentBy(step)};
+            .sent_bytes = SentBy(step),
+            .host_copy_bytes = copy != nullptr ? copy->to.byte_size() : 0};
   }
 
   int64_t SentBy(const Step& step) const {
@@ -132,11 +134,18 @@ Statistics CountStatistics(const HostProgram& program) {
   statistics.devices = program.device_count;
   statistics.windowed_loops = program.windowed_loops;
   statistics.temp_bytes = program.arena_bytes;
+  statistics.workspace_bytes = program.workspace_bytes;
+  statistics.host_bytes = program.host_arena_bytes;
+  const auto count_in = [&](MemorySpace space, int64_t& on_device) -> int64_t& {
+    return space == MemorySpace::kHost ? statistics.host_bytes : on_device;
+  };
   for (const ArraySpec& argument : program.signature.arguments) {
-    statistics.argument_bytes += ShardShape(argument).byte_size();
+    count_in(argument.space, statistics.argument_bytes) += ShardShape(argument).byte_size();
   }
   for (const Buffer& buffer : program.buffers) {
-    if (buffer.kind == Buffer::Kind::kResult) statistics.result_bytes += buffer.bytes;
+    if (buffer.kind == Buffer::Kind::kResult) {
+      count_in(buffer.space, statistics.result_bytes) += buffer.bytes;
+    }
     if (buffer.kind == Buffer::Kind::kConstant) statistics.constant_bytes += buffer.bytes;
   }
   return statistics;

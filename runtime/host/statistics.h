@@ -23,9 +23,12 @@ struct Statistics {
   int64_t temp_bytes = 0;
   int64_t result_bytes = 0;  // Of those that do not take an argument's memory.
   int64_t constant_bytes = 0;
+  int64_t workspace_bytes = 0;
+  int64_t host_bytes = 0;  // Arguments, results and temporaries, which those above leave out.
+  int64_t host_copy_bytes = 0;
 
   int64_t memory_bytes() const {
-    return argument_bytes + temp_bytes + result_bytes + constant_bytes;
+    return argument_bytes + temp_bytes + result_bytes + constant_bytes + workspace_bytes;
   }
 };
 

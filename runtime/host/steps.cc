@@ -15,6 +15,12 @@ int64_t TripsOf(const Step& step) {
   return loop != nullptr ? loop->trips.value_or(1) : 1;
 }
 
+Stream UsualStream(const Step& step) {
+  if (std::holds_alternative<HostCopy>(step.action)) return Stream::kCopy;
+  return std::holds_alternative<Collective>(step.action) ? Stream::kCommunication
+                                                         : Stream::kCompute;
+}
+
 std::vector<const Launch*> LaunchesOf(const Step& step) {
   if (const auto* launch = std::get_if<Launch>(&step.action)) return {launch};
   std::vector<const Launch*> launches;

@@ -29,6 +29,9 @@ auto BlocksOf(AnyStep& step) {
 // known.
 int64_t TripsOf(const Step& step);
 
+// The stream that the scheduler gives a step of this kind.
+Stream UsualStream(const Step& step);
+
 // The step itself if it is a launch, or a matmul's epilogues. A backend is given their scalars in
 // this order.
 std::vector<const Launch*> LaunchesOf(const Step& step);

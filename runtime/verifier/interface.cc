@@ -54,8 +54,10 @@ absl::Status CheckSpecs(absl::Span<const ArraySpec> specs, int64_t device_count)
 }
 
 absl::Status CheckBuffers(const HostProgram& program) {
-  if (!InRange(program.arena_bytes, 64 * kMaxBufferBytes)) {
-    return InternalError("the arena's size is impossible");
+  for (const int64_t bytes :
+       {program.arena_bytes, program.host_arena_bytes, program.workspace_bytes}) {
+    if (!InRange(bytes, 64 * kMaxBufferBytes))
+      return InternalError("the arena's size is impossible");
   }
   for (BufferId id = 0; id < program.buffers.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
@@ -65,8 +67,12 @@ absl::Status CheckBuffers(const HostProgram& program) {
     if (buffer.contents && buffer.contents->byte_size() != buffer.bytes) {
       return InternalError("b", id, " is not the size of its contents");
     }
+    if (buffer.kind == Buffer::Kind::kConstant && program.OnHost(id)) {
+      return InternalError("b", id, " is a constant in host memory");
+    }
+    const int64_t arena_bytes = program.OnHost(id) ? program.host_arena_bytes : program.arena_bytes;
     if (buffer.kind == Buffer::Kind::kTemporary &&
-        (!InRange(buffer.arena_offset, program.arena_bytes - buffer.bytes + 1) ||
+        (!InRange(buffer.arena_offset, arena_bytes - buffer.bytes + 1) ||
          buffer.arena_offset % kBufferAlignment != 0)) {
       return InternalError("b", id, " is misaligned, or outside the arena");
     }
@@ -109,6 +115,9 @@ class Bindings {
     if (const Shape shard = ShardShape(specs_[index]);
         shard.byte_size() != buffers_[buffer].bytes) {
       return InternalError("the buffer is not the size of a shard, ", shard.ToString());
+    }
+    if (specs_[index].space != buffers_[buffer].space) {
+      return InternalError("the array and its buffer are in different memories");
     }
     buffer_of_[index] = buffer;
     index_of_[buffer] = index;

@@ -175,14 +175,15 @@ class LifetimeChecker {
     Edit(id) = {};
     const Buffer& buffer = program_.buffers[id];
     if (buffer.bytes == 0) return absl::OkStatus();
-    if (const auto after = arena_.lower_bound(buffer.arena_offset + buffer.bytes);
-        after != arena_.begin()) {
+    std::map<int64_t, BufferId>& arena = arenas_[buffer.space];
+    if (const auto after = arena.lower_bound(buffer.arena_offset + buffer.bytes);
+        after != arena.begin()) {
       const auto [offset, neighbour] = *std::prev(after);
       if (offset + program_.buffers[neighbour].bytes > buffer.arena_offset) {
         return InternalError("b", id, " shares memory with b", neighbour, ", which is still live");
       }
     }
-    arena_[buffer.arena_offset] = id;
+    arena[buffer.arena_offset] = id;
     return absl::OkStatus();
   }
 
@@ -190,7 +191,8 @@ class LifetimeChecker {
     if (owner_[id] != depth_) return InternalError("b", id, " is not live, or not this block's");
     owner_[id] = kDead;
     --live_count_;
-    if (program_.buffers[id].bytes > 0) arena_.erase(program_.buffers[id].arena_offset);
+    const Buffer& buffer = program_.buffers[id];
+    if (buffer.bytes > 0) arenas_[buffer.space].erase(buffer.arena_offset);
     return absl::OkStatus();
   }
 
@@ -254,8 +256,8 @@ class LifetimeChecker {
   const HostProgram& program_;
   std::vector<Written> written_;
   std::vector<Changes> undo_;
-  std::vector<int> owner_;             // Of a live temporary: the depth of its block.
-  std::map<int64_t, BufferId> arena_;  // The live temporaries, by offset.
+  std::vector<int> owner_;  // Of a live temporary: the depth of its block.
+  std::map<MemorySpace, std::map<int64_t, BufferId>> arenas_;  // The live temporaries, by offset.
   int64_t live_count_ = 0;
   int depth_ = 0;
 };

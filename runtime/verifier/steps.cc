@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/limits.h"
+#include "runtime/host/overlap.h"
 #include "runtime/host/printer.h"
 #include "runtime/verifier/offset_range.h"
 #include "runtime/verifier/rules.h"
@@ -74,6 +75,17 @@ class StepChecker {
     return CheckCollective(collective, program_);
   }
 
+  absl::Status operator()(const HostCopy& copy) const {
+    if (copy.from.type != copy.to.type || copy.from.dims != copy.to.dims ||
+        copy.to.element_count() == 0) {
+      return InternalError("its views differ in shape, or are empty");
+    }
+    if (!program_.OnHost(copy.from.buffer) && !program_.OnHost(copy.to.buffer)) {
+      return InternalError("neither view is in host memory");
+    }
+    return MayOverlap(copy.from, copy.to) ? InternalError("its views overlap") : absl::OkStatus();
+  }
+
   absl::Status operator()(const CustomCall& call) const {
     const bool dense = std::ranges::all_of(call.inputs, &View::is_dense) &&
                        std::ranges::all_of(call.outputs, &View::is_dense);
@@ -104,6 +116,10 @@ class StepChecker {
     absl::Status status;
     ForEachView(step, program_.kernels, [&](const View& view, Access access) {
       if (status.ok()) status = CheckView(view, access);
+      if (status.ok() && program_.OnHost(view.buffer) &&
+          !std::holds_alternative<HostCopy>(step.action)) {
+        status = InternalError(ViewText(view), " is in host memory, which only copies may touch");
+      }
     });
     MESHLOOM_TRY(status);
     return std::visit(*this, step.action);

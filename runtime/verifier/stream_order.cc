@@ -1,8 +1,8 @@
 // Events order each pair of conflicting accesses on different streams.
 //
-// Each stream has a log of its accesses, and the ranges of positions in that log which the
-// other is not yet known to come after; a wait trims them, and an access is held against what is
-// left of the other stream's.
+// Each stream has a log of its accesses, and for each other stream the ranges of positions in that
+// log which the other is not yet known to come after. A wait trims them, by all that the recording
+// stream knew, and an access is held against what is left.
 
 #include <algorithm>
 #include <array>
@@ -20,12 +20,11 @@
 namespace meshloom::host_rules {
 namespace {
 
-static_assert(kStreamCount == 2, "with more, order would also pass through a third stream");
-
 constexpr int64_t kArena = -1;
+constexpr int64_t kHostArena = -2;
 
 struct LoggedAccess {
-  int64_t space;  // The arena, or a buffer outside it.
+  int64_t space;  // An arena, or a buffer outside them.
   int64_t low;    // Bounds on its bytes there.
   int64_t high;
   bool writes;
@@ -36,7 +35,8 @@ struct LoggedAccess {
 
 // Disjoint and in increasing order; each leaves its end out.
 using Ranges = std::vector<std::pair<size_t, size_t>>;
-using Unordered = std::array<Ranges, kStreamCount>;
+// By the stream that may be ahead of the accesses, and then by the stream that made them.
+using Unordered = std::array<std::array<Ranges, kStreamCount>, kStreamCount>;
 
 void Append(Ranges& ranges, size_t begin, size_t end) {
   if (!ranges.empty() && ranges.back().second >= begin) {
@@ -48,10 +48,13 @@ void Append(Ranges& ranges, size_t begin, size_t end) {
 
 void Merge(Unordered& into, const Unordered& other) {
   for (int stream = 0; stream < kStreamCount; ++stream) {
-    Ranges all;
-    std::ranges::merge(into[stream], other[stream], std::back_inserter(all));
-    into[stream].clear();
-    for (const auto& [begin, end] : all) Append(into[stream], begin, end);
+    for (int owner = 0; owner < kStreamCount; ++owner) {
+      Ranges& ranges = into[stream][owner];
+      Ranges all;
+      std::ranges::merge(ranges, other[stream][owner], std::back_inserter(all));
+      ranges.clear();
+      for (const auto& [begin, end] : all) Append(ranges, begin, end);
+    }
   }
 }
 
@@ -67,9 +70,8 @@ class OrderChecker {
       } else if (const auto* branch = std::get_if<Branch>(&step.action)) {
         MESHLOOM_TRY(CheckBranch(step, *branch));
       } else if (const auto* record = std::get_if<Record>(&step.action)) {
-        const int stream = static_cast<int>(step.stream);
         undo_.emplace_back(record->event, events_[record->event]);
-        events_[record->event] = {stream, logs_[stream].size()};
+        events_[record->event] = MarkOf(step.stream);
       } else if (const auto* wait = std::get_if<Wait>(&step.action)) {
         MESHLOOM_TRY(AtStep(step, program_, Await(step.stream, wait->event)));
       } else {
@@ -80,25 +82,37 @@ class OrderChecker {
   }
 
  private:
-  struct Mark {
-    int stream = 0;
-    size_t position = 0;
-  };
+  // How much of each log is behind a point in a stream.
+  using Mark = std::array<size_t, kStreamCount>;
+
+  Mark MarkOf(Stream stream) const {
+    Mark mark;
+    for (int owner = 0; owner < kStreamCount; ++owner) {
+      const Ranges& ranges = unordered_[static_cast<int>(stream)][owner];
+      mark[owner] = ranges.empty() ? logs_[owner].size() : ranges.front().first;
+    }
+    return mark;
+  }
+
+  void OrderAfter(int stream, const Mark& mark) {
+    for (int owner = 0; owner < kStreamCount; ++owner) {
+      Ranges& ranges = unordered_[stream][owner];
+      std::erase_if(ranges, [&](const auto& range) { return range.second <= mark[owner]; });
+      if (!ranges.empty()) ranges.front().first = std::max(ranges.front().first, mark[owner]);
+    }
+  }
 
   absl::Status Await(Stream stream, int event) {
     if (!events_[event]) return InternalError("the event is not certain to have been recorded");
-    const Mark mark = *events_[event];
-    if (mark.stream == static_cast<int>(stream)) return absl::OkStatus();
-    Ranges& ranges = unordered_[mark.stream];
-    std::erase_if(ranges, [&](const auto& range) { return range.second <= mark.position; });
-    if (!ranges.empty()) ranges.front().first = std::max(ranges.front().first, mark.position);
+    OrderAfter(static_cast<int>(stream), *events_[event]);
     return absl::OkStatus();
   }
 
   // The host waits for the step's stream, so whatever it issues later comes after all of that.
   absl::Status ReadBack(const Step& step) {
     MESHLOOM_TRY(CheckAccesses(step));
-    unordered_[static_cast<int>(step.stream)].clear();
+    const Mark mark = MarkOf(step.stream);
+    for (int stream = 0; stream < kStreamCount; ++stream) OrderAfter(stream, mark);
     return absl::OkStatus();
   }
 
@@ -165,7 +179,8 @@ class OrderChecker {
     const Buffer& buffer = program_.buffers[view.buffer];
     const std::optional<int64_t> offset = view.offset.AsConstant();
     const int64_t low = BaseOf(view) + offset.value_or(0);
-    return {.space = buffer.kind == Buffer::Kind::kTemporary ? kArena : view.buffer,
+    const int64_t arena = program_.OnHost(view.buffer) ? kHostArena : kArena;
+    return {.space = buffer.kind == Buffer::Kind::kTemporary ? arena : view.buffer,
             .low = low,
             .high = low + (offset ? ByteExtent(view) : buffer.bytes),
             .writes = access != Access::kRead,
@@ -198,11 +213,13 @@ class OrderChecker {
     return MayOverlap(*a.view, rebased);
   }
 
-  const LoggedAccess* FindConflict(const LoggedAccess& access, int other_stream) const {
-    const std::vector<LoggedAccess>& log = logs_[other_stream];
-    for (const auto& [begin, end] : unordered_[other_stream]) {
-      for (size_t i = begin; i < end; ++i) {
-        if (Conflict(log[i], access)) return &log[i];
+  const LoggedAccess* FindConflict(const LoggedAccess& access, int stream) const {
+    for (int owner = 0; owner < kStreamCount; ++owner) {
+      const std::vector<LoggedAccess>& log = logs_[owner];
+      for (const auto& [begin, end] : unordered_[stream][owner]) {
+        for (size_t i = begin; i < end; ++i) {
+          if (Conflict(log[i], access)) return &log[i];
+        }
       }
     }
     return nullptr;
@@ -216,7 +233,7 @@ class OrderChecker {
       if (view.element_count() > 0) log.push_back(Describe(step, view, access));
     });
     for (size_t i = first; i < log.size(); ++i) {
-      const LoggedAccess* earlier = FindConflict(log[i], 1 - stream);
+      const LoggedAccess* earlier = FindConflict(log[i], stream);
       if (earlier == nullptr) continue;
       return AtStep(
           step, program_,
@@ -225,7 +242,9 @@ class OrderChecker {
                         " of ", ViewText(*earlier->view), " by step ", earlier->step->id, " on ",
                         Name(earlier->step->stream)));
     }
-    if (first < log.size()) Append(unordered_[stream], first, log.size());
+    for (int other = 0; other < kStreamCount && first < log.size(); ++other) {
+      if (other != stream) Append(unordered_[other][stream], first, log.size());
+    }
     return absl::OkStatus();
   }
 

@@ -176,8 +176,8 @@ TEST(Explain, WarnsOfWhatItCannotCost) {
   const std::pair<std::string, const char*> cases[] = {
       {LoopUntil("n"), "length is unknown"},
       {R"(ENTRY e { ROOT r = f32[8] custom-call(), custom_call_target="mystery" })", "mystery"},
-      {R"(ENTRY e { ROOT r = f32[8] custom-call(f32[8] parameter(0)), custom_call_target="MoveToHost" })",
-       "does not offload"}};
+      {R"(ENTRY e { ROOT r = f32[2] dynamic-slice(f32[8]{0:S(5)} parameter(0), s32[] parameter(1)), dynamic_slice_sizes={2} })",
+       "all of the host array"}};
   for (const auto& [text, cause] : cases) {
     const Program program = ForH100(text);
     EXPECT_THAT(Violation(none, Explain(program)).value_or(""), HasSubstr(cause));

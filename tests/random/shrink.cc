@@ -36,7 +36,7 @@ Instructions GlobalArrays(const Module& module) {
 void Tidy(Trial& trial) {
   Module& module = *trial.module;
   for (Computation* computation : module.PostOrder()) RemoveDeadInstructions(*computation);
-  if (!module.donations.empty()) return;
+  if (!module.donations.empty() || !module.host_arguments.empty()) return;
   for (int64_t i = trial.arguments.size() - 1; i >= 0; --i) {
     Instruction* parameter = module.entry()->parameters()[i];
     if (!parameter->users().empty() || parameter->is_root()) continue;
@@ -56,7 +56,8 @@ std::optional<bool> DropOption(Trial& trial, int64_t place) {
   if (place == 2) return std::exchange(trial.for_gpu, false);
   if (place == 3) return trial.DropEffects();
   if (place == 4) return std::exchange(trial.small_nodes, false);
-  if (place > 5) return std::nullopt;
+  if (place == 5) return !std::exchange(trial.module->host_arguments, {}).empty();
+  if (place > 6) return std::nullopt;
   return std::exchange(options.collective_matmul, CollectiveMatmul::kNever) !=
          CollectiveMatmul::kNever;
 }

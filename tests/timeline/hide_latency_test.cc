@@ -1,6 +1,7 @@
 #include "codegen/schedule/hide_latency.h"
 
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include <gmock/gmock.h>
@@ -14,9 +15,9 @@ using testing::ElementsAre;
 
 // Step i makes temporary i, and reads those of `inputs`.
 struct GraphMaker {
-  int Add(bool is_transfer, double seconds, std::vector<int> inputs = {}, int64_t bytes = 1) {
+  int Add(Stream stream, double seconds, std::vector<int> inputs = {}, int64_t bytes = 1) {
     const int step = graph.nodes.size();
-    graph.nodes.push_back({.cost = {seconds}, .is_transfer = is_transfer, .predecessors = inputs});
+    graph.nodes.push_back({.cost = {seconds}, .stream = stream, .predecessors = inputs});
     graph.temporaries.push_back({.bytes = bytes});
     for (const int input : inputs) graph.nodes[input].successors.push_back(step);
     inputs.push_back(step);
@@ -28,7 +29,7 @@ struct GraphMaker {
   StepGraph graph;
 };
 
-constexpr bool kLink = true, kWork = false;
+constexpr Stream kLink = Stream::kCommunication, kWork = Stream::kCompute, kCopy = Stream::kCopy;
 
 std::vector<int> StepsOf(const Ordering& ordering) {
   std::vector<int> steps;
@@ -68,6 +69,27 @@ TEST(HideLatency, CanStartALateTransferWhileTheLinkIsIdle) {
   EXPECT_EQ(HideLatency(maker.graph, 100, Tactic::kFillLink).seconds, 13);
 }
 
+TEST(HideLatency, FetchesFromTheHostJustInTime) {
+  GraphMaker maker;
+  int activation = maker.Add(kWork, 5);
+  for (int layer = 0; layer < 5; ++layer) activation = maker.Add(kWork, 5, {activation});
+  const int fetch = maker.Add(kCopy, 4, {}, /*bytes=*/100);
+  maker.graph.nodes[fetch].is_fetch = true;
+  maker.Add(kWork, 5, {activation, fetch});
+  const Ordering ordering = HideLatency(maker.graph, 1000, Tactic::kSaveWork);
+  EXPECT_THAT(StepsOf(ordering), ElementsAre(0, 1, 2, 3, fetch, 4, 5, 7));
+  EXPECT_EQ(ordering.seconds, 7 * 5);
+}
+
+TEST(HideLatency, UsesBothLinksAtOnceUnlessOneNeedsTheOther) {
+  GraphMaker maker;
+  maker.Add(kLink, 6);
+  const int copy = maker.Add(kCopy, 10);
+  EXPECT_EQ(HideLatency(maker.graph, 100, Tactic::kSaveWork).seconds, 10);
+  maker.Add(kLink, 3, {copy});
+  EXPECT_EQ(HideLatency(maker.graph, 100, Tactic::kSaveWork).seconds, 13);
+}
+
 TEST(HideLatency, KeepsDependencesAndTheBudgetOnRandomGraphs) {
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
@@ -77,9 +99,10 @@ TEST(HideLatency, KeepsDependencesAndTheBudgetOnRandomGraphs) {
       for (int input = 0; input < step; ++input) {
         if (random() % (2 * (step - input) + 1) == 0) inputs.push_back(input);
       }
-      const bool is_transfer = random() % 3 == 0;
+      const Stream stream = std::array{kWork, kWork, kWork, kLink, kCopy}[random() % 5];
       const double seconds = random() % 10;
-      maker.Add(is_transfer, seconds, inputs, random() % 100);
+      maker.Add(stream, seconds, inputs, random() % 100);
+      maker.graph.nodes.back().is_fetch = stream == kCopy && random() % 2 == 0;
     }
     const int64_t budget = std::ranges::max(LiveBytes(maker.graph)) + round;
     const Ordering ordering =

@@ -91,6 +91,7 @@ struct ArrayInfo {
   std::string sharding;  // For people, such as "[{data}, {}]".
   // The mesh axes that split each dimension, major first. Part of an axis is written "y:(1)2".
   std::vector<std::vector<std::string>> axes;
+  bool on_host = false;  // Each device keeps its shard in pinned host memory.
 };
 
 }  // namespace meshloom

@@ -38,6 +38,9 @@ class GraphBuilder {
   Node Scalar(DType type, double value);
   // The same value, with this sharding.
   Node Constrain(Node x, const PartitionSpec& sharding);
+  // The same value in pinned host memory, or back from there. A result stays where it is.
+  Node ToHost(Node x);
+  Node ToDevice(Node x);
 
   // By its name in HLO, such as "tanh", "add" or "select". A scalar beside an array is broadcast.
   Node Elementwise(const std::string& op, const Nodes& operands);
@@ -60,6 +63,8 @@ class GraphBuilder {
   Node CustomCall(std::string target, const Nodes& operands, DType type, Ints dims,
                   std::string config = "");
 
+  // Says that the argument for `parameter` is in pinned host memory.
+  void KeepOnHost(Node parameter);
   // Lets result number `result` take the memory of `parameter`.
   void Donate(Node parameter, int64_t result);
   absl::StatusOr<HloModule> Build(const Nodes& results);

@@ -5,9 +5,6 @@
 namespace meshloom::gpu {
 namespace {
 
-// Larger reductions go through the workspace in pieces.
-constexpr int64_t kMaxStagingBytes = 32 << 20;
-
 std::byte* SendOf(const Rendezvous::NoticePtr& notice, int transfer) {
   return notice->addresses[2 * transfer];
 }
@@ -30,18 +27,6 @@ DevicePair Neighbours(const Transfer& transfer, int64_t device) {
     if (pair.source == device) neighbours.target = pair.target;
   }
   return neighbours;
-}
-
-int64_t CopyExchange::WorkspaceBytes(const Collective& collective) {
-  int64_t bytes = 0;
-  if (!Reduces(collective)) return bytes;
-  const int64_t size = collective.groups.group_size();
-  for (const Transfer& transfer : collective.transfers) {
-    const int64_t part =
-        CeilDiv(transfer.send.element_count(), size) * ByteWidth(transfer.send.type);
-    bytes = std::max(bytes, part * size);
-  }
-  return std::min(bytes, kMaxStagingBytes);
 }
 
 absl::StatusOr<CopyExchange::Notices> CopyExchange::Meet(const Step& step, DimSpan tell,
@@ -78,7 +63,7 @@ absl::Status CopyExchange::Reduce(const Step& step, int transfer, DimSpan group,
   const ElementType type = collective.transfers[transfer].send.type;
   const Function& combine = queues_.functions().Named(CombineParts(type, collective.combiner).name);
   const int64_t width = ByteWidth(type);
-  const int64_t capacity = kMaxStagingBytes / width / group.size();
+  const int64_t capacity = CollectiveWorkspaceBytes(collective) / width / group.size();
   std::byte* parts = queues_.workspace(step.stream);
   for (int64_t done = 0; done < count; done += capacity) {
     const int64_t piece = std::min(capacity, count - done);

@@ -18,8 +18,6 @@ class CopyExchange {
                absl::Span<const std::shared_ptr<Gpu>> gpus)
       : device_(device), queues_(queues), rendezvous_(rendezvous), gpus_(gpus) {}
 
-  static int64_t WorkspaceBytes(const Collective& collective);
-
   absl::Status Exchange(const Step& step, absl::Span<std::byte* const> addresses);
 
  private:

@@ -21,9 +21,6 @@ using absl::StrCat;
 using Clock = std::chrono::steady_clock;
 using Kind = Collective::Kind;
 
-// Large enough for NCCL to choose the algorithm that it uses for any larger size.
-constexpr int64_t kMaxWarmUpBytes = 16 << 20;
-
 ncclDataType_t ReductionType(ElementType type) {
   constexpr std::pair<ElementType, ncclDataType_t> kTypes[] = {
       {ElementType::kS8, ncclInt8},       {ElementType::kS32, ncclInt32},
@@ -146,10 +143,6 @@ absl::StatusOr<NcclPlan> NcclPlan::Make(absl::Span<const Step* const> steps, int
   }
   MESHLOOM_ASSIGN(plan.id, MakeId(cluster));
   return plan;
-}
-
-int64_t NcclExchange::WorkspaceBytes(const Collective& collective) {
-  return WarmUpOffsets(Miniature(collective)).back();
 }
 
 // Until the last call on the communicator has taken effect.

@@ -38,8 +38,6 @@ class NcclExchange {
   NcclExchange(int64_t device, const NcclPlan& plan, Queues& queues, Rendezvous& rendezvous)
       : device_(device), plan_(plan), queues_(queues), rendezvous_(rendezvous) {}
 
-  static int64_t WorkspaceBytes(const Collective& collective);
-
   // From the device's thread, with its context current.
   absl::Status Connect();
   absl::Status Exchange(const Step& step, absl::Span<std::byte* const> addresses);

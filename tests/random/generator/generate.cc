@@ -86,6 +86,7 @@ absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size) {
   trial.options.duplicate_windowed_loops = draw.Chance(0.3);
   trial.for_gpu = draw.Chance(full_size ? 0.9 : 0.3);
   trial.small_nodes = draw.Chance(0.3);
+  if (draw.Chance(0.15)) module.host_arguments = draw.Subset(trial.arguments.size(), 0.5);
   if (full_size) trial.options.memory_limit = INT64_MAX;
   return trial;
 }

@@ -121,6 +121,7 @@ Makers ManualMakers();
 Makers RealMakers();
 Makers OrderedMakers();
 Makers ScannedMakers();
+Makers OffloadMakers();
 
 // A scalar computation with one parameter of each type.
 std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types);
