@@ -10,6 +10,7 @@
 #include "backend_cpu/primitives.h"
 #include "backend_cpu/wire.h"
 #include "runtime/host/printer.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom::cpu {
 namespace {
@@ -205,6 +206,8 @@ class ExchangeJob : public Job {
             copy(Receive(peer, t) + part.offset + start, to + part.offset);
         }
         return;
+      case Kind::kRaggedAllToAll:
+        return;  // A RaggedJob's.
     }
   }
 
@@ -246,6 +249,42 @@ class ExchangeJob : public Job {
   std::vector<Part> parts_;
 };
 
+// The rows that a ragged all-to-all brings a device from within this process. How many they are is
+// not known until it runs, so a unit is a piece of the output.
+class RaggedJob : public Job {
+ public:
+  RaggedJob(const Directory& directory, const Collective& collective, int64_t device)
+      : directory_(directory), collective_(collective), device_(device) {
+    const int64_t bytes = collective.transfers[0].receive.byte_size();
+    stages_ = {Stage::Of(CeilDiv(bytes, kPieceBytes), 0.2 * kPieceBytes)};
+  }
+
+  void Run(const Chunk& chunk) const override {
+    const DeviceGroups::Place place = collective_.groups.PlaceOf(device_);
+    const std::vector<std::byte*>& own = directory_.postings[device_].addresses;
+    for (const auto& move : RaggedExchangeOf(collective_, own.back()).Into(place.rank)) {
+      const int64_t source = collective_.groups.groups()[place.group][move.source];
+      const int64_t begin = std::max(move.to, chunk.begin * kPieceBytes);
+      const int64_t end = std::min(move.to + move.size, chunk.end * kPieceBytes);
+      if (begin >= end || !directory_.IsLocal(source)) continue;
+      const std::byte* rows = directory_.postings[source].addresses[0] + move.from;
+      std::memcpy(own[1] + begin, rows + (begin - move.to), end - begin);
+    }
+  }
+
+ private:
+  const Directory& directory_;
+  const Collective& collective_;
+  int64_t device_;
+};
+
+std::unique_ptr<Job> MakeExchangeJob(const Directory& directory, const Step& step, int64_t device,
+                                     std::byte* staging) {
+  const auto& collective = std::get<Collective>(step.action);
+  if (collective.ragged_lists) return std::make_unique<RaggedJob>(directory, collective, device);
+  return std::make_unique<ExchangeJob>(directory, collective, device, staging);
+}
+
 class LocalCommunicator : public Communicator {
  public:
   LocalCommunicator(std::shared_ptr<Directory> directory, std::shared_ptr<StreamSet> streams,
@@ -271,10 +310,9 @@ class LocalCommunicator : public Communicator {
     for (const Step* step : steps) {
       std::byte* staging = staging_[static_cast<int>(step->stream)].get();
       std::unique_ptr<Plan>& plan = plans_[step->id];
-      plan.reset(
-          new Plan{Meeting(*directory_, *step, device_, /*opening=*/true),
-                   ExchangeJob(*directory_, std::get<Collective>(step->action), device_, staging),
-                   Meeting(*directory_, *step, device_, /*opening=*/false)});
+      plan.reset(new Plan{Meeting(*directory_, *step, device_, /*opening=*/true),
+                          MakeExchangeJob(*directory_, *step, device_, staging),
+                          Meeting(*directory_, *step, device_, /*opening=*/false)});
       for (int round = 0; options_.cluster != nullptr && round < 2; ++round) {
         const Wire wire(
             {*options_.cluster, *streams_, program.device_count, options_.timeout_seconds}, *step,
@@ -293,7 +331,7 @@ class LocalCommunicator : public Communicator {
     Plan& plan = *plans_.at(step.id);
     MESHLOOM_TRY(streams_->Enqueue(stream, plan.opening, operands));
     if (plan.wires[0]) MESHLOOM_TRY(streams_->Enqueue(stream, *plan.wires[0], operands, step.id));
-    MESHLOOM_TRY(streams_->Enqueue(stream, plan.job, {}, step.id));
+    MESHLOOM_TRY(streams_->Enqueue(stream, *plan.job, {}, step.id));
     if (plan.wires[1]) MESHLOOM_TRY(streams_->Enqueue(stream, *plan.wires[1], operands, step.id));
     return streams_->Enqueue(stream, plan.closing, {});
   }
@@ -307,7 +345,7 @@ class LocalCommunicator : public Communicator {
  private:
   struct Plan {
     Meeting opening;
-    ExchangeJob job;
+    std::unique_ptr<Job> job;
     Meeting closing;
     std::array<std::optional<Wire>, 2> wires;  // Before and after the job.
   };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/host/printer.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom::cpu {
 
@@ -37,7 +38,15 @@ Wire::Wire(const Setting& setting, const Step& step, int64_t device, std::byte* 
       stream_(step.stream),
       staging_(staging) {
   const auto& collective = std::get<Collective>(step.action);
-  for (size_t t = 0; t < collective.transfers.size(); ++t) AddTransfer(collective, t, round);
+  if (!collective.ragged_lists) {
+    for (size_t t = 0; t < collective.transfers.size(); ++t) AddTransfer(collective, t, round);
+    return;
+  }
+  const auto is_remote = [&](int64_t peer) {
+    return setting.cluster.OwnerOf(peer, setting.device_count) != setting.cluster.rank();
+  };
+  const Dims& group = collective.groups.groups()[collective.groups.PlaceOf(device).group];
+  if (round == 0 && std::ranges::any_of(group, is_remote)) ragged_ = &collective;
 }
 
 void Wire::Add(int64_t peer, bool sends, std::optional<size_t> operand, ByteRange range) {
@@ -79,7 +88,23 @@ void Wire::AddTransfer(const Collective& collective, size_t t, int round) {
   }
 }
 
+void Wire::AddRaggedRows(const std::byte* lists) {
+  const DeviceGroups::Place place = ragged_->groups.PlaceOf(device_);
+  const Dims& group = ragged_->groups.groups()[place.group];
+  const RaggedExchange exchange = RaggedExchangeOf(*ragged_, lists);
+  for (const RaggedExchange::Move& move : exchange.OutOf(place.rank)) {
+    Add(group[move.target], /*sends=*/true, 0, {move.from, move.size});
+  }
+  for (const RaggedExchange::Move& move : exchange.Into(place.rank)) {
+    Add(group[move.source], /*sends=*/false, 1, {move.to, move.size});
+  }
+}
+
 void Wire::Arrive(StepOperands operands) {
+  if (ragged_ != nullptr) {
+    legs_.clear();
+    AddRaggedRows(operands.addresses.back());
+  }
   Delivery delivery = {.what = what_, .timeout_seconds = setting_.timeout_seconds};
   for (const Leg& leg : legs_) {
     Message& message = delivery.messages.emplace_back(leg.message);

@@ -37,7 +37,7 @@ class Wire : public Gate {
 
   Wire(const Setting& setting, const Step& step, int64_t device, std::byte* staging, int round);
 
-  bool empty() const { return legs_.empty(); }
+  bool empty() const { return legs_.empty() && ragged_ == nullptr; }
 
   void Arrive(StepOperands operands) override;
   absl::StatusOr<bool> IsOpen() const override { return open_; }
@@ -53,12 +53,14 @@ class Wire : public Gate {
 
   void Add(int64_t peer, bool sends, std::optional<size_t> operand, ByteRange range);
   void AddTransfer(const Collective& collective, size_t t, int round);
+  void AddRaggedRows(const std::byte* lists);
 
   Setting setting_;
   std::string what_;
   int64_t device_;
   Stream stream_;
   std::byte* staging_;
+  const Collective* ragged_ = nullptr;  // If the legs are worked out on each arrival.
   std::vector<Leg> legs_;
   absl::StatusOr<bool> open_ = false;
 };

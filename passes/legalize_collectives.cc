@@ -120,7 +120,10 @@ bool LegalizeReduction(Builder& b, Instruction& reduction, const Target& target)
 }
 
 bool LeadWithExchangedDimension(Builder& b, Instruction& collective) {
-  if (collective.is(Opcode::kCollectivePermute) || collective.is(Opcode::kAllReduce)) return false;
+  if (collective.is(Opcode::kCollectivePermute) || collective.is(Opcode::kAllReduce) ||
+      collective.is(Opcode::kRaggedAllToAll)) {
+    return false;
+  }
   CollectiveAttrs attrs = collective.as<CollectiveAttrs>();
   const int64_t dim = attrs.dimensions[0];
   const bool few_runs = std::ranges::all_of(collective.operands(), [&](const Instruction* x) {

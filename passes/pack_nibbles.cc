@@ -139,6 +139,7 @@ bool OverwritesWholeRows(const Instruction& scatter) {
 bool SendsWholeBytes(const Instruction& collective, const Shape& x) {
   if (collective.is(kCollectivePermute) || collective.is(kCollectiveBroadcast)) return true;
   if (!HasWholeByteRows(x)) return false;
+  if (collective.is(kRaggedAllToAll)) return x.rank() > 1;
   const auto& attrs = collective.as<CollectiveAttrs>();
   const bool splits_rows = collective.is(kAllToAll) && Contains(attrs.dimensions, x.rank() - 1);
   return !splits_rows || x.dims().back() % (2 * GroupsInDeviceIds(collective).group_size()) == 0;
@@ -367,11 +368,12 @@ class Rebuilder {
   // A collective that computes nothing.
   Instruction* Exchange(const Instruction& op) {
     Instructions operands;
+    for (const Instruction* x : op.operands()) {
+      operands.push_back(SendsWholeBytes(op, x->shape) ? Packed(*x) : Wide(*x));
+    }
     std::vector<Shape> results = op.shape.Leaves();
     for (size_t i = 0; i < results.size(); ++i) {
-      const Instruction& x = *op.operand(i);
-      const bool packs = SendsWholeBytes(op, x.shape);
-      operands.push_back(packs ? Packed(x) : Wide(x));
+      const bool packs = SendsWholeBytes(op, op.operand(i)->shape);
       results[i] = packs ? PackedShape(results[i]) : WidenedShape(results[i], kWide);
     }
     return Clone(op, operands, op.shape.is_tuple() ? Shape::Tuple(results) : results[0]);

@@ -181,9 +181,11 @@ TransferCost CollectiveCost(const Target& target, CollectiveKind exchange,
   const double size = std::max<int64_t>(groups.group_size(), 1), block = bytes / size;
   const double nodes = NodesSpanned(target, groups), per_node = size / nodes;
   const double laps = exchange == CollectiveKind::kAllReduce ? 2 : 1;
-  double seconds = exchange == CollectiveKind::kAllToAll
+  const bool ragged = exchange == CollectiveKind::kRaggedAllToAll;
+  double seconds = exchange == CollectiveKind::kAllToAll || ragged
                        ? SendSeconds(target, per_node - 1, size - per_node, block)
                        : RingLapsSeconds(target, size, nodes, laps, block);
+  if (ragged) seconds += target.read_back_seconds;  // The host needs the sizes.
   if (exchange == CollectiveKind::kAllReduce && nodes == 1) {
     seconds = std::min(seconds, SwitchReductionSeconds(target, size, block));
   }

@@ -128,9 +128,7 @@ class CudaDevice : public Device {
 
   absl::Status ReadBack(Stream stream, const std::byte* address,
                         absl::Span<std::byte> host) override {
-    MESHLOOM_TRY(MESHLOOM_CU(cuMemcpyDtoHAsync, host.data(), DevicePointer(address), host.size(),
-                             queues_.stream(stream)));
-    MESHLOOM_TRY(MESHLOOM_CU(cuStreamSynchronize, queues_.stream(stream)));
+    MESHLOOM_TRY(queues_.ReadBack(stream, address, host));
     // After an abort the bytes are garbage, and a loop on them might never end.
     return session_->rendezvous().status();
   }

@@ -59,6 +59,13 @@ absl::Status Queues::Stamp(Stream on) {
   return MESHLOOM_CU(cuEventRecord, stamps_[stamps_used_++].get(), stream(on));
 }
 
+absl::Status Queues::ReadBack(Stream stream, const std::byte* address,
+                              absl::Span<std::byte> host) const {
+  MESHLOOM_TRY(MESHLOOM_CU(cuMemcpyDtoHAsync, host.data(), DevicePointer(address), host.size(),
+                           this->stream(stream)));
+  return MESHLOOM_CU(cuStreamSynchronize, this->stream(stream));
+}
+
 absl::Status Queues::Timed(const Step& step, absl::FunctionRef<absl::Status()> enqueue) {
   if (!record_timings_) return enqueue();
   MESHLOOM_TRY(Stamp(step.stream));

@@ -31,6 +31,8 @@ class Queues {
   absl::StatusOr<Owned<CUevent>> Mark(Stream stream);
   absl::Status Wait(Stream stream, CUevent event) const;
   absl::Status Synchronize() const;
+  // Blocks until `stream` has reached this point and the bytes are on the host.
+  absl::Status ReadBack(Stream stream, const std::byte* address, absl::Span<std::byte> host) const;
 
   // Calls `enqueue`, between two timed events if timings are wanted.
   absl::Status Timed(const Step& step, absl::FunctionRef<absl::Status()> enqueue);

@@ -6,6 +6,7 @@
 #include "ir/analysis/dataflow.h"
 #include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
+#include "ir/mesh/ragged_exchange.h"
 
 namespace meshloom {
 namespace {
@@ -35,9 +36,46 @@ Collective::Combiner CombinerOf(const Instruction& collective) {
   return opcode == Opcode::kMaximum ? Collective::Combiner::kMaximum : Collective::Combiner::kSum;
 }
 
+// Gives each device the offsets and sizes of its whole group.
+View GatherLists(Frame& frame, const Instruction& exchange, const DeviceGroups& groups) {
+  ProgramBuilder& builder = frame.builder();
+  const int64_t slices = exchange.operand(2)->shape.dim(0);
+  const Shape lists(ElementType::kS64, {RaggedExchange::kListCount * slices});
+  const View own = builder.NewTemporary(lists, "lists");
+  for (int64_t list = 0; list < RaggedExchange::kListCount; ++list) {
+    builder.Copy(frame.ViewOf(*exchange.operand(2 + list)),
+                 Windowed(own, {HostExpr(list * slices)}, {slices}));
+  }
+  View all = builder.NewTemporary(lists.WithDim(0, lists.dim(0) * groups.group_size()), "lists");
+  builder.Emit(Collective{
+      .kind = Collective::Kind::kAllGather, .groups = groups, .transfers = {{own, all}}});
+  return all;
+}
+
+View AsRows(const View& dense) {
+  return *Reshaped(dense, {dense.dims[0], Product(DimSpan(dense.dims).subspan(1))});
+}
+
+void LowerRaggedExchange(Frame& frame, const Instruction& exchange) {
+  const bool moves_nothing = std::ranges::any_of(
+      exchange.operands(), [](const Instruction* x) { return x->shape.element_count() == 0; });
+  if (moves_nothing) return frame.Define(exchange, frame.ViewOf(*exchange.operand(1)));
+  Collective step{.kind = KindOf(exchange), .groups = exchange.as<CollectiveAttrs>().groups};
+  step.ragged_lists = GatherLists(frame, exchange, step.groups);
+  std::vector<View> busy = {frame.builder().Dense(frame.ViewOf(*exchange.operand(0)))};
+  const View output = TakeOver(frame, *exchange.operand(1), &exchange, busy);
+  frame.Define(exchange, output);
+  step.transfers = {{AsRows(busy[0]), AsRows(output)}};
+  frame.builder().Emit(std::move(step));
+}
+
 }  // namespace
 
 absl::Status LowerCollective(Frame& frame, const Instruction& collective) {
+  if (collective.is(Opcode::kRaggedAllToAll)) {
+    LowerRaggedExchange(frame, collective);
+    return absl::OkStatus();
+  }
   Collective step{.kind = KindOf(collective), .combiner = CombinerOf(collective)};
   DevicePairs pairs;
   std::optional<size_t> exchanged_dim;

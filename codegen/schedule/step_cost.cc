@@ -69,7 +69,7 @@ struct Pricer {
   TransferCost operator()(const Collective& collective) const {
     int64_t bytes = 0;
     for (const Transfer& transfer : collective.transfers) {
-      bytes += std::max(transfer.send.byte_size(), transfer.receive.byte_size());
+      bytes += CountedBytes(collective, transfer);
     }
     if (collective.kind != Collective::Kind::kPermute) {
       return CollectiveCost(target, collective.kind, collective.groups, bytes);

@@ -31,6 +31,8 @@ const Instruction* UpdatedInput(const Instruction& op, int64_t result) {
     case Opcode::kDynamicUpdateSlice:
     case Opcode::kScatter:
       return op.operand(result);
+    case Opcode::kRaggedAllToAll:
+      return op.operand(1);
     case Opcode::kWhile:
       return IsLoopInvariant(op, result) ? nullptr : op.operand(0)->operand(result);
     case Opcode::kFusion: {

@@ -146,14 +146,18 @@ bool SameComputation(const Computation& a, const Computation& b) {
   return !HasSideEffect(a) && !HasSideEffect(b);
 }
 
+bool ChannelCountsPartitions(const Instruction& collective) {
+  return collective.is(Opcode::kAllToAll) || collective.is(Opcode::kRaggedAllToAll) ||
+         collective.is(Opcode::kCollectiveBroadcast);
+}
+
 DeviceGroups GroupsInDeviceIds(const Instruction& collective) {
   const Module& module = collective.parent().parent();
   const auto& attrs = collective.as<CollectiveAttrs>();
   if (attrs.use_global_device_ids) {
     return attrs.groups.empty() ? DeviceGroups({Sequence(0, module.device_count())}) : attrs.groups;
   }
-  const bool counts_partitions = attrs.channel_id && (collective.is(Opcode::kAllToAll) ||
-                                                      collective.is(Opcode::kCollectiveBroadcast));
+  const bool counts_partitions = attrs.channel_id && ChannelCountsPartitions(collective);
   const bool spans_partitions = attrs.channel_id && !counts_partitions;
   const IdSpace ids = counts_partitions ? IdSpace::Partitions(module) : IdSpace::Replicas(module);
   const DeviceGroups listed =
@@ -196,6 +200,8 @@ CollectiveKind KindOf(const Instruction& collective) {
       return CollectiveKind::kAllReduce;
     case Opcode::kAllToAll:
       return CollectiveKind::kAllToAll;
+    case Opcode::kRaggedAllToAll:
+      return CollectiveKind::kRaggedAllToAll;
     case Opcode::kCollectiveBroadcast:
     case Opcode::kCollectivePermute:
       return CollectiveKind::kPermute;
@@ -209,6 +215,9 @@ int64_t SentBytes(const Instruction& collective) {
   const int64_t n =
       kind == CollectiveKind::kPermute ? 1 : GroupsInDeviceIds(collective).group_size();
   const int64_t results = collective.shape.byte_size();
+  if (kind == CollectiveKind::kRaggedAllToAll) {
+    return SentBytes(kind, n, std::min(results, collective.operand(0)->shape.byte_size()));
+  }
   return SentBytes(kind, n, kind == CollectiveKind::kReduceScatter ? n * results : results);
 }
 

@@ -40,6 +40,9 @@ Instruction* OnlyUser(const Instruction& value);
 // Whether two computations have the same instructions, names aside.
 bool SameComputation(const Computation& a, const Computation& b);
 
+// Whether a channel makes the collective's groups list partitions, and not replicas.
+bool ChannelCountsPartitions(const Instruction& collective);
+
 // The groups of a collective, or the pairs of a permute, in device ids, however the text spelt
 // them. The module's replica_count and num_partitions must be settled.
 DeviceGroups GroupsInDeviceIds(const Instruction& collective);

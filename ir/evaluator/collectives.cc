@@ -1,3 +1,4 @@
+#include <iterator>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -5,6 +6,7 @@
 #include "ir/analysis/queries.h"
 #include "ir/evaluator/scalar_function.h"
 #include "ir/evaluator/values.h"
+#include "ir/mesh/ragged_exchange.h"
 
 namespace meshloom::evaluator {
 namespace {
@@ -45,9 +47,38 @@ Arrays Exchange(const Instruction& op, const Arrays& inputs, ScalarFunction* com
   return outputs;
 }
 
+std::vector<Arrays> ExchangeRows(const Instruction& op, absl::Span<const PerDevice> operands,
+                                 const Dims& group) {
+  Dims lists;
+  for (int64_t device : group) {
+    for (const PerDevice& list : operands.subspan(2)) {
+      const Words entries = ToWords(list[device]->array);
+      lists.insert(lists.end(), entries.begin(), entries.end());
+    }
+  }
+  const RaggedExchange exchange = {.lists = lists,
+                                   .devices = std::ssize(group),
+                                   .operand_rows = op.operand(0)->shape.dim(0),
+                                   .output_rows = op.shape.dim(0),
+                                   .row_size = op.shape.WithDim(0, 1).element_count()};
+  std::vector<Arrays> results;
+  for (int64_t rank = 0; rank < exchange.devices; ++rank) {
+    const Literal before = operands[1][group[rank]]->array;  // Shared, so it is copied.
+    Literal output = Writable(before);
+    for (const RaggedExchange::Move& move : exchange.Into(rank)) {
+      const Literal& source = operands[0][group[move.source]]->array;
+      for (int64_t i = 0; i < move.size; ++i)
+        output.SetBits(move.to + i, source.GetBits(move.from + i));
+    }
+    results.push_back({std::move(output)});
+  }
+  return results;
+}
+
 // The leaves of each member's result.
 std::vector<Arrays> RunGroup(const Instruction& op, absl::Span<const PerDevice> operands,
                              const Dims& group, ScalarFunction* combiner) {
+  if (op.is(kRaggedAllToAll)) return ExchangeRows(op, operands, group);
   const bool one_operand_a_peer = op.is(kAllToAll) && op.as<CollectiveAttrs>().dimensions.empty();
   std::vector<Arrays> leaves(group.size());
   for (size_t k = 0; k < operands.size(); ++k) {
@@ -119,7 +150,7 @@ absl::StatusOr<PerDevice> EvaluateCollective(const Instruction& op,
   }
   const DeviceGroups groups = GroupsInDeviceIds(op);
 
-  const bool same_for_all = !op.is(kAllToAll) && !op.is(kReduceScatter);
+  const bool same_for_all = !op.is(kAllToAll) && !op.is(kRaggedAllToAll) && !op.is(kReduceScatter);
   for (const Dims& group : groups.groups()) {
     MESHLOOM_ASSIGN(const bool present, AllPresent(group, operands[0]));
     if (!present) continue;

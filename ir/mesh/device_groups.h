@@ -43,10 +43,18 @@ struct DevicePair {
 };
 using DevicePairs = std::vector<DevicePair>;
 
-enum class CollectiveKind : uint8_t { kAllGather, kReduceScatter, kAllReduce, kAllToAll, kPermute };
+enum class CollectiveKind : uint8_t {
+  kAllGather,
+  kReduceScatter,
+  kAllReduce,
+  kAllToAll,
+  kPermute,
+  kRaggedAllToAll
+};
 
 // What one device of a group sends, by the ring formulas in docs/cli.md. `bytes` is the size of its
-// larger side: the result of an all-gather, or else the operand.
+// larger side: the result of an all-gather, or else the operand. What a ragged all-to-all sends
+// depends on data, so it counts as an all-to-all of its smaller side.
 int64_t SentBytes(CollectiveKind kind, int64_t group_size, int64_t bytes);
 
 }  // namespace meshloom

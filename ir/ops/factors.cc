@@ -339,6 +339,7 @@ ShardingRule SortFactors(const Instruction& op) {
 ShardingRule CollectiveFactors(const Instruction& op) {
   if (!op.shape.is_array()) return WholeFactors(op);
   if (op.is(Opcode::kCollectivePermute)) return ParallelExcept(op, {});
+  if (op.is(Opcode::kRaggedAllToAll)) return ParallelExcept(op, {0});
   return ParallelExcept(op, op.as<CollectiveAttrs>().dimensions);
 }
 

@@ -167,6 +167,7 @@ std::vector<OpInfo> PrimitiveOps() {
     Collective(kAllToAll, "all-to-all", rules::AllToAll),
     Collective(kCollectiveBroadcast, "collective-broadcast", rules::OperandShapes),
     Collective(kCollectivePermute, "collective-permute", rules::OperandShapes).With<PermuteAttrs>(),
+    Collective(kRaggedAllToAll, "ragged-all-to-all", rules::RaggedAllToAll),
     Collective(kReduceScatter, "reduce-scatter", rules::ReduceScatter).Calls("to_apply"),
 
     Op(kToDevice, "to-device", 1, rules::Elementwise).Is(kHostCopy).Splits(ElementwiseFactors),

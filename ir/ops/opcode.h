@@ -110,6 +110,7 @@ enum class Opcode : uint8_t {
   kAllToAll,
   kCollectiveBroadcast,
   kCollectivePermute,
+  kRaggedAllToAll,
   kReduceScatter,
 
   // Ours: the same array in the other memory.

@@ -29,7 +29,6 @@ constexpr Refusal kRefusals[] = {
     {"dynamic-reshape", kDynamic},
     {"get-dimension-size", kDynamic},
     {"set-dimension-size", kDynamic},
-    {"ragged-all-to-all", "collectives whose sizes depend on data; pad and use all-to-all"},
     {"infeed", kTransfers},
     {"outfeed", kTransfers},
     {"send", kTransfers},

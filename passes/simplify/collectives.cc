@@ -1,12 +1,56 @@
 #include <algorithm>
 
 #include "ir/analysis/queries.h"
+#include "ir/mesh/ragged_exchange.h"
 #include "ir/mesh/sharding.h"
 #include "ir/rewrite.h"
 #include "passes/simplify/rules.h"
 
 namespace meshloom::simplify {
 namespace {
+
+// `x` at each of `indices`, along its first dimension.
+Instruction* TakeRows(Builder& b, Instruction* x, Instruction* indices) {
+  return b.Add(Opcode::kGather, {x, indices},
+               GatherAttrs{.offset_dims = Sequence(1, x->shape.rank()),
+                           .collapsed_slice_dims = {0},
+                           .start_index_map = {0},
+                           .index_vector_dim = 1,
+                           .slice_sizes = x->shape.WithDim(0, 1).dims()});
+}
+
+// A ragged-all-to-all within one device, by the rules of RaggedExchange: an output row belongs to
+// the last slice that starts at or before it, if that reaches it.
+Instruction* MoveOwnRows(const Instruction& op, Builder& b) {
+  using enum Opcode;
+  Instruction *x = op.operand(0), *output = op.operand(1);
+  const int64_t rows = op.shape.dim(0), slices = op.operand(2)->shape.dim(0);
+  if (slices == 0 || x->shape.element_count() == 0) return output;
+  const auto number = [&](int64_t n) { return b.FillInteger(Shape::Scalar(ElementType::kS64), n); };
+  const auto list = [&](RaggedExchange::List i) {
+    return b.Convert(op.operand(2 + i), ElementType::kS64);
+  };
+  const auto least = [&](Instruction* p, Instruction* q) { return b.Binary(kMinimum, p, q); };
+  Instruction* from = list(RaggedExchange::kInputOffsets);
+  Instruction* to = list(RaggedExchange::kOutputOffsets);
+  Instruction* size =
+      least(least(list(RaggedExchange::kSendSizes), list(RaggedExchange::kReceiveSizes)),
+            b.Binary(kSubtract, number(x->shape.dim(0)), from));
+  size = b.Select(b.Compare(Comparison::kGe, least(from, to), number(0)), size, number(0));
+  Instruction* start = b.Select(b.Compare(Comparison::kGt, size, number(0)), to, number(rows));
+
+  const Shape pairs(ElementType::kS64, {rows, slices});
+  start = b.Broadcast(start, pairs.dims(), {1});
+  Instruction* key = b.Binary(kAdd, b.Binary(kMultiply, start, number(slices)), b.Iota(pairs, 1));
+  key = b.Select(b.Compare(Comparison::kLe, start, b.Iota(pairs, 0)), key, number(-1));
+  key = b.Reduce(key, number(-1), {1}, b.Combiner(kMaximum, ElementType::kS64));
+  Instruction* slice = b.Binary(kRemainder, key, number(slices));
+  Instruction* within = b.Binary(kSubtract, b.Iota(key->shape, 0), TakeRows(b, to, slice));
+  Instruction* arrives = b.Binary(kAnd, b.Compare(Comparison::kGe, key, number(0)),
+                                  b.Compare(Comparison::kLt, within, TakeRows(b, size, slice)));
+  Instruction* moved = TakeRows(b, x, b.Binary(kAdd, TakeRows(b, from, slice), within));
+  return b.Select(b.Broadcast(arrives, op.dims(), {0}), moved, output);
+}
 
 // Each device talks only to itself, as along a mesh axis of size 1. Propagation relies on this
 // rule, since such an axis leaves no trace of the collective's shard_map.
@@ -19,7 +63,7 @@ Instruction* WithoutPeers(const Instruction& op, Builder& b) {
   } else if (GroupsInDeviceIds(op).groups().size() != devices) {
     return nullptr;
   }
-  return AsResultOf(op, op.operands(), b);
+  return op.is(Opcode::kRaggedAllToAll) ? MoveOwnRows(op, b) : AsResultOf(op, op.operands(), b);
 }
 
 // to-local(to-global(x)) => x. Autodiff passes values so from one shard_map to the next, and the

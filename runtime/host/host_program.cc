@@ -34,8 +34,9 @@ void ForEachView(const Step& step, absl::Span<const Kernel> kernels, ViewVisitor
   } else if (const auto* collective = std::get_if<Collective>(&step.action)) {
     for (const Transfer& transfer : collective->transfers) {
       visit(transfer.send, Access::kRead);
-      visit(transfer.receive, Access::kWrite);
+      visit(transfer.receive, collective->ragged_lists ? Access::kReadWrite : Access::kWrite);
     }
+    if (collective->ragged_lists) visit(*collective->ragged_lists, Access::kRead);
   } else if (const auto* copy = std::get_if<HostCopy>(&step.action)) {
     visit(copy->from, Access::kRead);
     visit(copy->to, Access::kWrite);

@@ -130,6 +130,9 @@ struct Collective {
   DeviceGroups groups;  // Equal in size and covering every device; unused by a permute.
   Combiner combiner = Combiner::kSum;
   std::vector<Transfer> transfers;
+  // Of a ragged all-to-all: RaggedExchange::lists, as dense s64. Its one transfer has views of
+  // [rows, columns], and leaves alone the rows that nothing arrives in.
+  std::optional<View> ragged_lists;
 };
 
 // The only step that touches host memory. The views have one type and size and are disjoint, and

@@ -71,6 +71,8 @@ class ActionText {
         absl::StrCat(Name(collective.kind), " ",
                      reduces ? kCombiners[static_cast<int>(collective.combiner)] : "",
                      absl::StrJoin(collective.transfers, "; ", format));
+    if (collective.ragged_lists)
+      absl::StrAppend(&text, " lists=", ViewText(*collective.ragged_lists));
     if (collective.kind != Collective::Kind::kPermute) {
       absl::StrAppend(&text, " groups=", Shortened(collective.groups.ToString()));
     }
@@ -179,8 +181,8 @@ absl::string_view Name(Stream stream) {
 }
 
 absl::string_view Name(Collective::Kind kind) {
-  constexpr absl::string_view kNames[] = {"all-gather", "reduce-scatter", "all-reduce",
-                                          "all-to-all", "collective-permute"};
+  constexpr absl::string_view kNames[] = {"all-gather", "reduce-scatter",     "all-reduce",
+                                          "all-to-all", "collective-permute", "ragged-all-to-all"};
   return kNames[static_cast<int>(kind)];
 }
 

@@ -121,7 +121,7 @@ class Counter {
 
 int64_t SentBytes(const Collective& collective, const Transfer& transfer) {
   return SentBytes(collective.kind, collective.groups.group_size(),
-                   std::max(transfer.send.byte_size(), transfer.receive.byte_size()));
+                   CountedBytes(collective, transfer));
 }
 
 void ForEachCountedStep(const HostProgram& program,

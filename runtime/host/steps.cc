@@ -1,5 +1,6 @@
 #include "runtime/host/steps.h"
 
+#include <algorithm>
 #include <variant>
 
 namespace meshloom {
@@ -19,6 +20,22 @@ Stream UsualStream(const Step& step) {
   if (std::holds_alternative<HostCopy>(step.action)) return Stream::kCopy;
   return std::holds_alternative<Collective>(step.action) ? Stream::kCommunication
                                                          : Stream::kCompute;
+}
+
+int64_t CountedBytes(const Collective& collective, const Transfer& transfer) {
+  const auto [smaller, larger] =
+      std::minmax({transfer.send.byte_size(), transfer.receive.byte_size()});
+  return collective.ragged_lists ? smaller : larger;
+}
+
+RaggedExchange RaggedExchangeOf(const Collective& collective, const void* lists) {
+  const Transfer& transfer = collective.transfers[0];
+  return {.lists =
+              DimSpan(static_cast<const int64_t*>(lists), collective.ragged_lists->element_count()),
+          .devices = collective.groups.group_size(),
+          .operand_rows = transfer.send.dims[0],
+          .output_rows = transfer.receive.dims[0],
+          .row_size = transfer.send.dims[1] * ByteWidth(transfer.send.type)};
 }
 
 std::vector<const Launch*> LaunchesOf(const Step& step) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/mesh/ragged_exchange.h"
 #include "runtime/host/host_program.h"
 
 namespace meshloom {
@@ -35,6 +36,12 @@ Stream UsualStream(const Step& step);
 // The step itself if it is a launch, or a matmul's epilogues. A backend is given their scalars in
 // this order.
 std::vector<const Launch*> LaunchesOf(const Step& step);
+
+// The size by which a transfer is counted and priced; see SentBytes.
+int64_t CountedBytes(const Collective& collective, const Transfer& transfer);
+
+// What a ragged all-to-all moves, in bytes, when its lists hold what is at `lists` on the host.
+RaggedExchange RaggedExchangeOf(const Collective& collective, const void* lists);
 
 // What a launch or a matmul asks of the device.
 struct Work {

@@ -235,7 +235,9 @@ class DivergenceFinder {
         for (const int64_t device : group) classes.push_back(agreements_.Class(sent, device));
         const int64_t input = inputs.try_emplace(classes, inputs.size()).first->second;
         for (int64_t rank = 0; rank < group.size(); ++rank) {
-          keys[group[rank]] = {input, by_rank ? rank : 0};
+          // The rows that a ragged exchange leaves alone are the device's own.
+          keys[group[rank]] =
+              collective.ragged_lists ? Dims{group[rank]} : Dims{input, by_rank ? rank : 0};
         }
       }
     }

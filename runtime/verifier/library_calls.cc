@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/limits.h"
+#include "ir/mesh/ragged_exchange.h"
 #include "runtime/host/overlap.h"
 #include "runtime/host/printer.h"
 #include "runtime/verifier/rules.h"
@@ -134,10 +135,30 @@ absl::Status CheckAliasing(const Collective& collective, const Transfer& transfe
   return absl::OkStatus();
 }
 
+absl::Status CheckRaggedViews(const Collective& collective) {
+  const auto& [send, receive, pairs] = collective.transfers[0];
+  if (collective.transfers.size() != 1 || send.type != receive.type || send.dims.size() != 2 ||
+      receive.dims.size() != 2 || send.dims[1] != receive.dims[1]) {
+    return InternalError("it must have one transfer, between rows of one size and type");
+  }
+  const View& lists = *collective.ragged_lists;
+  const int64_t n = collective.groups.group_size();
+  if (lists.type != kS64 || !lists.is_dense() || lists.element_count() == 0 ||
+      lists.element_count() % (n * RaggedExchange::kListCount * n) != 0) {
+    return InternalError("its lists are not dense s64, with entries for each pair of devices");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckTransfer(const Collective& collective, const Transfer& transfer) {
   using enum Collective::Kind;
   const auto& [send, receive, pairs] = transfer;
   if (!send.is_dense() || !receive.is_dense()) return InternalError("a transfer is not contiguous");
+  if (collective.kind != kPermute && !pairs.empty()) return InternalError("it takes no pairs");
+  if (collective.ragged_lists.has_value() != (collective.kind == kRaggedAllToAll)) {
+    return InternalError("a ragged all-to-all has lists, and no other collective does");
+  }
+  if (collective.ragged_lists) return CheckRaggedViews(collective);
   const int64_t n = collective.kind == kPermute ? 1 : collective.groups.group_size();
   if (send.type != receive.type ||
       CappedProduct(send.element_count(), collective.kind == kAllGather ? n : 1) !=
@@ -150,7 +171,6 @@ absl::Status CheckTransfer(const Collective& collective, const Transfer& transfe
   if (reduces && (send.type == kS16 || send.type == kU16 || IsFloat8(send.type))) {
     return InternalError("NCCL cannot reduce ", Name(send.type));
   }
-  if (collective.kind != kPermute && !pairs.empty()) return InternalError("it takes no pairs");
   return absl::OkStatus();
 }
 

@@ -35,8 +35,7 @@ IdKind WrittenIdKind(const Instruction& op) {
   const auto& attrs = op.as<CollectiveAttrs>();
   if (attrs.use_global_device_ids) return IdKind::kDevice;
   if (!attrs.channel_id) return IdKind::kReplica;
-  const bool has_global_mode = !op.is(Opcode::kAllToAll) && !op.is(Opcode::kCollectiveBroadcast);
-  return has_global_mode ? IdKind::kReplicaInAllPartitions : IdKind::kPartition;
+  return ChannelCountsPartitions(op) ? IdKind::kPartition : IdKind::kReplicaInAllPartitions;
 }
 
 int64_t IdBound(DimSpan ids) { return ids.empty() ? 0 : std::ranges::max(ids) + 1; }

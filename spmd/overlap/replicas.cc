@@ -141,7 +141,8 @@ Replicas::Classes Replicas::AfterCollective(const Instruction& op, Classes opera
   for (const Dims& group : groups.groups()) {
     kinds.push_back(seen.try_emplace(Pick(sent, group), seen.size()).first->second);
   }
-  const bool by_rank = op.is(Opcode::kReduceScatter) || op.is(Opcode::kAllToAll);
+  const bool by_rank =
+      op.is(Opcode::kReduceScatter) || op.is(Opcode::kAllToAll) || op.is(Opcode::kRaggedAllToAll);
   return Classify([&](int64_t device) {
     const DeviceGroups::Place place = groups.PlaceOf(device);
     return Dims{place.group < 0 ? -1 : kinds[place.group], by_rank ? place.rank : 0};

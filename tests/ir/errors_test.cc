@@ -146,7 +146,6 @@ TEST(Errors, WhatIsLeftOutIsNamed) {
       {"f4e2m1fn[4,6] convert(x)", "f4e2m1fn is not supported"},
       {"f8e4m3fnuz[4,6] convert(x)", "f8e4m3fnuz is not supported"},
       {"f32[<=4,?] copy(x)", "dynamic shapes are not supported"},
-      {"f32[4,6] ragged-all-to-all(x, x, i, i, i, i)", "ragged-all-to-all is not supported"},
       {"token[] send-done(x)", "host callbacks"},
       {"copy(x), sharding={mesh['a'=2], unreduced=max}", "unreduced=max is not supported"},
   });

@@ -3,6 +3,7 @@
 #include "backend_gpu/runtime/collectives/copy_exchange.h"
 #include "backend_gpu/runtime/collectives/turn.h"
 #include "backend_gpu/runtime/session.h"
+#include "runtime/host/steps.h"
 
 namespace meshloom::gpu {
 namespace {
@@ -25,9 +26,10 @@ class CudaCommunicator : public Communicator {
 
   absl::Status Exchange(const Step& step, StepOperands operands) override {
     return queues_.Timed(step, [&]() -> absl::Status {
+      MESHLOOM_ASSIGN(const RaggedExchange ragged, ReadLists(step, operands.addresses));
       MESHLOOM_TRY(session_->UsesNccl(step)
-                       ? session_->nccl(device_)->Exchange(step, operands.addresses)
-                       : copies_.Exchange(step, operands.addresses));
+                       ? session_->nccl(device_)->Exchange(step, operands.addresses, ragged)
+                       : copies_.Exchange(step, operands.addresses, ragged));
       return ZeroUntargeted(step, operands.addresses);
     });
   }
@@ -35,6 +37,21 @@ class CudaCommunicator : public Communicator {
   void Abort(const absl::Status& reason) override { session_->rendezvous().Fail(reason); }
 
  private:
+  // Copies and NCCL take their sizes from the host, which therefore waits for a ragged exchange's
+  // lists. It waits on collectives that the watchdog times, so a missing peer ends the wait.
+  absl::StatusOr<RaggedExchange> ReadLists(const Step& step,
+                                           absl::Span<std::byte* const> addresses) {
+    const auto& collective = std::get<Collective>(step.action);
+    if (!collective.ragged_lists) return RaggedExchange();
+    const View& lists = *collective.ragged_lists;
+    lists_.resize(lists.element_count());
+    auto* host = reinterpret_cast<std::byte*>(lists_.data());
+    MESHLOOM_TRY(
+        queues_.ReadBack(step.stream, addresses.back(), absl::MakeSpan(host, lists.byte_size())));
+    MESHLOOM_TRY(session_->rendezvous().status());
+    return RaggedExchangeOf(collective, host);
+  }
+
   absl::Status ZeroUntargeted(const Step& step, absl::Span<std::byte* const> addresses) {
     const auto& collective = std::get<Collective>(step.action);
     if (collective.kind != Collective::Kind::kPermute) return absl::OkStatus();
@@ -51,6 +68,7 @@ class CudaCommunicator : public Communicator {
   int64_t device_;
   Queues& queues_;
   CopyExchange copies_;
+  Dims lists_;
 };
 
 }  // namespace

@@ -134,14 +134,27 @@ absl::Status CopyExchange::GatherSlices(const Step& step, int transfer, DimSpan 
   return absl::OkStatus();
 }
 
-absl::Status CopyExchange::Exchange(const Step& step, absl::Span<std::byte* const> addresses) {
+absl::Status CopyExchange::PullRows(const Step& step, const RaggedExchange& ragged, DimSpan group,
+                                    const Notices& peers) {
+  const int64_t rank = std::get<Collective>(step.action).groups.PlaceOf(device_).rank;
+  for (const RaggedExchange::Move& move : ragged.Into(rank)) {
+    const int64_t source = group[move.source];
+    MESHLOOM_TRY(Pull(step, ReceiveOf(peers.at(device_), 0) + move.to, source,
+                      SendOf(peers.at(source), 0) + move.from, move.size));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CopyExchange::Exchange(const Step& step, absl::Span<std::byte* const> addresses,
+                                    const RaggedExchange& ragged) {
   const auto& collective = std::get<Collective>(step.action);
   if (collective.kind == Collective::Kind::kPermute) return Permute(step, addresses);
 
   const Dims& group = collective.groups.groups()[collective.groups.PlaceOf(device_).group];
   MESHLOOM_ASSIGN(const Notices peers, Meet(step, group, group, addresses));
   for (size_t i = 0; i < collective.transfers.size(); ++i) {
-    MESHLOOM_TRY(FirstRound(step, i, group, peers));
+    MESHLOOM_TRY(collective.ragged_lists ? PullRows(step, ragged, group, peers)
+                                         : FirstRound(step, i, group, peers));
   }
   if (collective.kind == Collective::Kind::kAllReduce) {
     MESHLOOM_TRY(Meet(step, group, group, {}).status());

@@ -5,6 +5,7 @@
 
 #include "backend_gpu/runtime/collectives/rendezvous.h"
 #include "backend_gpu/runtime/queues.h"
+#include "ir/mesh/ragged_exchange.h"
 
 namespace meshloom::gpu {
 
@@ -18,7 +19,9 @@ class CopyExchange {
                absl::Span<const std::shared_ptr<Gpu>> gpus)
       : device_(device), queues_(queues), rendezvous_(rendezvous), gpus_(gpus) {}
 
-  absl::Status Exchange(const Step& step, absl::Span<std::byte* const> addresses);
+  // Only a ragged all-to-all reads `ragged`.
+  absl::Status Exchange(const Step& step, absl::Span<std::byte* const> addresses,
+                        const RaggedExchange& ragged);
 
  private:
   using Notices = absl::flat_hash_map<int64_t, Rendezvous::NoticePtr>;  // By device.
@@ -31,6 +34,8 @@ class CopyExchange {
                       int64_t first, int64_t count, std::byte* to);
   absl::Status Permute(const Step& step, absl::Span<std::byte* const> addresses);
   absl::Status FirstRound(const Step& step, int transfer, DimSpan group, const Notices& peers);
+  absl::Status PullRows(const Step& step, const RaggedExchange& ragged, DimSpan group,
+                        const Notices& peers);
   absl::Status GatherSlices(const Step& step, int transfer, DimSpan group, const Notices& peers);
 
   int64_t device_;

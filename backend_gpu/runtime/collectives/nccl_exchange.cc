@@ -34,9 +34,24 @@ ncclDataType_t ReductionType(ElementType type) {
   return ncclUint8;
 }
 
+// NCCL matches the sends and receives between two ranks in the order of their calls.
+absl::Status CallForRows(const RaggedExchange& ragged, int64_t rank, const std::byte* send,
+                         std::byte* receive, ncclComm_t comm, CUstream stream) {
+  for (const RaggedExchange::Move& move : ragged.OutOf(rank)) {
+    MESHLOOM_TRY(
+        MESHLOOM_NCCL(ncclSend, send + move.from, move.size, ncclUint8, move.target, comm, stream));
+  }
+  for (const RaggedExchange::Move& move : ragged.Into(rank)) {
+    MESHLOOM_TRY(MESHLOOM_NCCL(ncclRecv, receive + move.to, move.size, ncclUint8, move.source, comm,
+                               stream));
+  }
+  return absl::OkStatus();
+}
+
 // One transfer, within a group of calls. What is only moved goes as bytes.
-absl::Status Call(const Collective& collective, const Transfer& transfer, int64_t device,
-                  const std::byte* send, std::byte* receive, ncclComm_t comm, CUstream stream) {
+absl::Status Call(const Collective& collective, const Transfer& transfer,
+                  const RaggedExchange& ragged, int64_t device, const std::byte* send,
+                  std::byte* receive, ncclComm_t comm, CUstream stream) {
   constexpr ncclRedOp_t kOps[] = {ncclSum, ncclProd, ncclMin, ncclMax};
   const ncclRedOp_t op = kOps[static_cast<int>(collective.combiner)];
   const ncclDataType_t type = ReductionType(transfer.send.type);
@@ -60,6 +75,9 @@ absl::Status Call(const Collective& collective, const Transfer& transfer, int64_
             MESHLOOM_NCCL(ncclRecv, receive + peer * block, block, ncclUint8, peer, comm, stream));
       }
       break;
+    case Kind::kRaggedAllToAll:
+      return CallForRows(ragged, collective.groups.PlaceOf(device).rank, send, receive, comm,
+                         stream);
     case Kind::kPermute: {
       const auto [source, target] = Neighbours(transfer, device);
       if (target >= 0) {
@@ -78,6 +96,11 @@ Collective Miniature(Collective collective) {
   const int64_t parts = collective.kind == Kind::kPermute ? 1 : collective.groups.group_size();
   const int64_t limit = kMaxWarmUpBytes / collective.transfers.size();
   for (Transfer& transfer : collective.transfers) {
+    if (collective
+            .ragged_lists) {  // Any run may need any connection, and none may wait to make it.
+      collective.kind = Kind::kAllToAll;
+      transfer.send.dims = transfer.receive.dims = {RoundUp(transfer.send.element_count(), parts)};
+    }
     if (std::max(transfer.send.byte_size(), transfer.receive.byte_size()) <= limit) continue;
     const int64_t part = std::max<int64_t>(limit / parts / ByteWidth(transfer.send.type), 1);
     transfer.send.dims = {collective.kind == Kind::kAllGather ? part : part * parts};
@@ -192,7 +215,7 @@ absl::Status NcclExchange::WarmUp(const Step& step) {
   for (int64_t offset : WarmUpOffsets(miniature)) {
     addresses.push_back(queues_.workspace(step.stream) + offset);
   }
-  MESHLOOM_TRY(Enqueue(step, miniature, addresses));
+  MESHLOOM_TRY(Enqueue(step, miniature, addresses, {}));
   return queues_.Synchronize();
 }
 
@@ -209,7 +232,8 @@ absl::Status NcclExchange::Connect() {
 }
 
 absl::Status NcclExchange::Enqueue(const Step& step, const Collective& collective,
-                                   absl::Span<std::byte* const> addresses) {
+                                   absl::Span<std::byte* const> addresses,
+                                   const RaggedExchange& ragged) {
   const std::lock_guard calling(calling_);
   MESHLOOM_TRY(rendezvous_.status());
   ncclComm_t communicator = communicators_[1 + plan_.clique_of_step.at(step.id)];
@@ -226,7 +250,7 @@ absl::Status NcclExchange::Enqueue(const Step& step, const Collective& collectiv
   MESHLOOM_TRY(MESHLOOM_NCCL(ncclGroupStart));
   absl::Status status;
   for (size_t i = 0; i < collective.transfers.size() && status.ok(); ++i) {
-    status = Call(collective, collective.transfers[i], device_, addresses[2 * i],
+    status = Call(collective, collective.transfers[i], ragged, device_, addresses[2 * i],
                   addresses[2 * i + 1], communicator, queues_.stream(step.stream));
   }
   const ncclResult_t ended = Use<NcclApi>().ncclGroupEnd();
@@ -242,8 +266,9 @@ absl::Status NcclExchange::Enqueue(const Step& step, const Collective& collectiv
   return absl::OkStatus();
 }
 
-absl::Status NcclExchange::Exchange(const Step& step, absl::Span<std::byte* const> addresses) {
-  return Enqueue(step, std::get<Collective>(step.action), addresses);
+absl::Status NcclExchange::Exchange(const Step& step, absl::Span<std::byte* const> addresses,
+                                    const RaggedExchange& ragged) {
+  return Enqueue(step, std::get<Collective>(step.action), addresses, ragged);
 }
 
 void NcclExchange::ForgetFinished() {

@@ -10,6 +10,7 @@
 
 #include "backend_gpu/runtime/collectives/rendezvous.h"
 #include "backend_gpu/runtime/queues.h"
+#include "ir/mesh/ragged_exchange.h"
 
 struct ncclComm;
 
@@ -40,7 +41,9 @@ class NcclExchange {
 
   // From the device's thread, with its context current.
   absl::Status Connect();
-  absl::Status Exchange(const Step& step, absl::Span<std::byte* const> addresses);
+  // Only a ragged all-to-all reads `ragged`.
+  absl::Status Exchange(const Step& step, absl::Span<std::byte* const> addresses,
+                        const RaggedExchange& ragged);
   void ForgetFinished();  // Once the streams are idle.
 
   // From the watchdog: an error if NCCL reports one, or if a collective has run for too long.
@@ -64,7 +67,7 @@ class NcclExchange {
   absl::Status Join();
   absl::Status WarmUp(const Step& step);
   absl::Status Enqueue(const Step& step, const Collective& collective,
-                       absl::Span<std::byte* const> addresses);
+                       absl::Span<std::byte* const> addresses, const RaggedExchange& ragged);
   absl::Status Await(ncclComm* communicator) const;
 
   int64_t device_;

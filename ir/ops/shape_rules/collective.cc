@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/limits.h"
+#include "ir/mesh/ragged_exchange.h"
 #include "ir/ops/shape_rules/rules.h"
 
 namespace meshloom::shape_rules {
@@ -16,6 +17,13 @@ absl::Status CheckReduction(const ShapeQuery& query) {
   return absl::OkStatus();
 }
 
+absl::Status CheckEqualGroups(const DeviceGroups& groups) {
+  for (const Dims& group : groups.groups()) {
+    if (group.size() != groups.group_size()) return BadInput("the groups differ in size");
+  }
+  return absl::OkStatus();
+}
+
 // The dimension that a collective gathers, scatters or exchanges.
 absl::StatusOr<int64_t> CheckedDimension(const ShapeQuery& query) {
   const auto& attrs = query.attrs.as<CollectiveAttrs>();
@@ -23,9 +31,7 @@ absl::StatusOr<int64_t> CheckedDimension(const ShapeQuery& query) {
   for (const Instruction* operand : query.operands) {
     MESHLOOM_TRY(CheckOneDim(attrs.dimensions, operand->shape.rank()));
   }
-  for (const Dims& group : attrs.groups.groups()) {
-    if (group.size() != attrs.groups.group_size()) return BadInput("the groups differ in size");
-  }
+  MESHLOOM_TRY(CheckEqualGroups(attrs.groups));
   return attrs.dimensions[0];
 }
 
@@ -99,6 +105,28 @@ absl::StatusOr<Shape> AllToAll(const ShapeQuery& query) {
     MESHLOOM_TRY(CheckDivides(operand->shape, dim, parts));
   }
   return OperandShapes(query);
+}
+
+absl::StatusOr<Shape> RaggedAllToAll(const ShapeQuery& query) {
+  MESHLOOM_TRY(ExpectCount("operands", query.operands.size(), 2 + RaggedExchange::kListCount));
+  const Shape& operand = query.operands[0]->shape;
+  const Shape& output = query.operands[1]->shape;
+  if (operand.rank() == 0 || output.rank() == 0 || operand.WithDim(0, output.dim(0)) != output) {
+    return BadInput("the rows of ", operand.ToString(), " are not rows of ", output.ToString());
+  }
+  const InstructionSpan lists = query.operands.subspan(2);
+  for (const Instruction* list : lists) {
+    if (list->shape.rank() == 1 && IsInteger(list->type())) continue;
+    return BadInput("offsets and sizes must be lists of integers, not ", list->shape.ToString());
+  }
+  MESHLOOM_TRY(CheckSameDims(lists));
+  const auto& attrs = query.attrs.as<CollectiveAttrs>();
+  if (Dims{0} != attrs.dimensions && !attrs.dimensions.empty()) {
+    return BadInput("only dimension 0 can be ragged");
+  }
+  MESHLOOM_TRY(CheckEqualGroups(attrs.groups));
+  MESHLOOM_TRY(CheckDivides(lists[0]->shape, 0, std::max<int64_t>(attrs.groups.group_size(), 1)));
+  return output;
 }
 
 }  // namespace meshloom::shape_rules

@@ -39,7 +39,7 @@ absl::StatusOr<InstructionSpan> ReducedArrays(const ShapeQuery& query);
 absl::StatusOr<Dims> CountWindows(const ShapeQuery& query);
 
 // collective.cc
-Rule AllGather, AllReduce, AllToAll, OperandShapes, ReduceScatter;
+Rule AllGather, AllReduce, AllToAll, OperandShapes, RaggedAllToAll, ReduceScatter;
 
 // structure.cc
 Rule AfterAll, Call, Conditional, CustomCall, GetTupleElement, ManualEdge, Map, Scan, Tuple, While;

@@ -62,6 +62,20 @@ void Permute(Scope& s, const DeviceGroups& groups) {
   if (!pairs.empty()) s.Keep({s.b.CollectivePermute(x.op, pairs), x.bound});
 }
 
+// Its offsets and sizes are anything: out of range, overlapping, and at odds with each other.
+void ExchangeRows(Scope& s, const DeviceGroups& groups) {
+  const Value x = s.AnyOfRank(1);
+  const Value output = s.Shaped(x.shape().WithDim(0, s.draw.Integer(1, 12)), x.bound);
+  const Shape list(s.draw.OneOf({ElementType::kS32, ElementType::kS64}),
+                   {groups.group_size() * s.draw.Integer(1, 3)});
+  Instruction* result =
+      s.b.Add(kRaggedAllToAll,
+              {x.op, output.op, s.Indices(list, -1, x.dims()[0]), s.Indices(list, -1, 4),
+               s.Indices(list, -1, output.dims()[0]), s.Indices(list, 0, 5)},
+              CollectiveAttrs{.channel_id = 1, .groups = groups});
+  s.Keep({result, std::max(x.bound, output.bound)});
+}
+
 // One collective with two operands.
 void Variadic(Scope& s, const DeviceGroups& groups) {
   const Value x = s.AnyOfRank(1);
@@ -81,7 +95,7 @@ void Collective(Scope& s) {
   const int64_t n = groups.group_size();
   if (s.draw.Chance(0.07)) return Variadic(s, groups);
   switch (s.draw.OneOf({kAllGather, kAllGather, kAllReduce, kAllToAll, kCollectiveBroadcast,
-                        kCollectivePermute, kReduceScatter})) {
+                        kCollectivePermute, kRaggedAllToAll, kReduceScatter})) {
     case kAllGather: {
       const Value x = s.AnyOfRank(1);
       const Value whole = {s.b.AllGather(x.op, s.draw.Integer(0, x.rank() - 1), groups), x.bound};
@@ -108,6 +122,8 @@ void Collective(Scope& s) {
     }
     case kCollectivePermute:
       return Permute(s, groups);
+    case kRaggedAllToAll:
+      return ExchangeRows(s, groups);
     default:
       return ReduceScatter(s, groups);
   }
