@@ -43,6 +43,7 @@
 #include "spmd/collectives/merge_reductions.h"
 #include "spmd/collectives/sink_reductions.h"
 #include "spmd/import/import_shardings.h"
+#include "spmd/indexing/localize_indexing.h"
 #include "spmd/overlap/split_across_nodes.h"
 #include "spmd/overlap/unroll_rings.h"
 #include "spmd/overlap/window_einsums.h"
@@ -122,6 +123,7 @@ Passes AttentionStage() {
 
 Passes PartitionStage() {
   return MakeStage(ModuleStage::kPartitioned, {
+                                                  {"localize-indexing", LocalizeIndexing},
                                                   {"propagate-shardings", PropagateShardings},
                                                   {"partition", Partition},
                                                   {"narrow-whole-dots", NarrowWholeDots},
@@ -135,7 +137,7 @@ Passes CollectiveStage() {
       {"merge-reductions", MergeReductions},
       {"form-reduce-scatters", FormReduceScatters},
       {"hoist-collectives", HoistCollectives, kCountsReaders},
-      {"sink-reductions", SinkReductions},
+      {"sink-reductions", SinkReductions, kCountsReaders},
       {"dce", RemoveDeadCode},
   };
 }

@@ -108,6 +108,12 @@ Instruction* Builder::Index(int64_t value) {
   return Constant(Literal::IntegerScalar(ElementType::kS32, value));
 }
 
+Instruction* Builder::IndexList(DimSpan values) {
+  Literal list(Shape(ElementType::kS32, {std::ssize(values)}));
+  for (size_t i = 0; i < values.size(); ++i) list.SetInteger(i, values[i]);
+  return Constant(std::move(list));
+}
+
 Instruction* Builder::Fill(const Shape& shape, double value) {
   return Broadcast(Constant(Literal::Scalar(shape.type(), value)), shape.dims());
 }
@@ -234,6 +240,21 @@ Instruction* Builder::PadInDim(Instruction* x, Instruction* fill, int64_t dim, i
   std::vector<Padding> padding(x->shape.rank());
   padding[dim] = {.low = low, .high = high};
   return Pad(x, fill, std::move(padding));
+}
+
+Instruction* Builder::Take(Instruction* x, int64_t dim, Dims indices) {
+  if (!HasDim(*x, dim) || indices == Sequence(0, x->shape.dim(dim))) return x;
+  return Add(Opcode::kTake, {x}, TakeAttrs{dim, std::move(indices)});
+}
+
+Instruction* Builder::GatherInDim(Instruction* x, int64_t dim, Instruction* indices) {
+  if (!HasDim(*x, dim)) return x;
+  return Add(Opcode::kGather, {x, indices},
+             GatherAttrs{.offset_dims = Complement(x->shape.rank(), {dim}),
+                         .collapsed_slice_dims = {dim},
+                         .start_index_map = {dim},
+                         .index_vector_dim = 1,
+                         .slice_sizes = x->shape.WithDim(dim, 1).dims()});
 }
 
 Instruction* Builder::Concatenate(InstructionSpan parts, int64_t dim) {

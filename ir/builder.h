@@ -36,7 +36,8 @@ class Builder {
 
   Instruction* Parameter(const Shape& shape, std::string name = "");  // The next number.
   Instruction* Constant(Literal value);
-  Instruction* Index(int64_t value);  // An s32 scalar.
+  Instruction* Index(int64_t value);       // An s32 scalar.
+  Instruction* IndexList(DimSpan values);  // An s32 vector.
   Instruction* Fill(const Shape& shape, double value);
   Instruction* FillInteger(const Shape& shape, int64_t value);
   Instruction* Iota(const Shape& shape, int64_t dimension);
@@ -67,6 +68,9 @@ class Builder {
                                   Instruction* start);
   Instruction* Pad(Instruction* x, Instruction* fill, std::vector<Padding> padding);
   Instruction* PadInDim(Instruction* x, Instruction* fill, int64_t dim, int64_t low, int64_t high);
+  // `x` at each of `indices` along `dim`: a list known now, or a vector known at run time.
+  Instruction* Take(Instruction* x, int64_t dim, Dims indices);
+  Instruction* GatherInDim(Instruction* x, int64_t dim, Instruction* indices);
   Instruction* Concatenate(InstructionSpan parts, int64_t dim);
 
   Instruction* Dot(Instruction* lhs, Instruction* rhs, DotAttrs dims, ElementType result_type);

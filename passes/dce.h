@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/dead_code.h"
 #include "target/pass.h"
 
 namespace meshloom {
@@ -11,11 +12,5 @@ namespace meshloom {
 //
 // Parameters and instructions with side effects stay.
 absl::StatusOr<bool> RemoveDeadCode(Module& module, PassContext& context);
-
-// Whether `instruction` can be removed now.
-bool IsDead(const Instruction& instruction);
-
-// The same for one computation. Returns whether anything was removed.
-bool RemoveDeadInstructions(Computation& computation);
 
 }  // namespace meshloom

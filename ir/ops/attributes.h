@@ -325,6 +325,18 @@ struct SortAttrs {
   bool operator==(const SortAttrs&) const = default;
 };
 
+// The operand at each of `indices` along `dimension`. They are in range.
+struct TakeAttrs {
+  int64_t dimension = 0;
+  Dims indices;
+
+  static void Fields(auto& self, auto&& visit) {
+    visit("dimension", self.dimension);
+    visit("indices", self.indices);
+  }
+  bool operator==(const TakeAttrs&) const = default;
+};
+
 struct TopKAttrs {
   int64_t k = 0;
   bool largest = true;
@@ -471,7 +483,7 @@ using Attributes =
                  WindowAttrs, GatherAttrs, ScatterAttrs, DotAttrs, RaggedDotAttrs, ConvolutionAttrs,
                  CumulativeAttrs, SortAttrs, TopKAttrs, RngAttrs, CollectiveAttrs, PermuteAttrs,
                  TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs,
-                 AttentionAttrs>;
+                 AttentionAttrs, TakeAttrs>;
 
 template <typename T>
 constexpr size_t kAttributesIndex = boost::mp11::mp_find<Attributes, T>::value;

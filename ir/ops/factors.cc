@@ -197,7 +197,13 @@ ShardingRule WindowsFactors(const Instruction& op) {
   ShardingRule rule = WholeFactors(op);
   const Window& window = op.as<WindowAttrs>().window;
   for (size_t dim = 0; dim < window.size(); ++dim) {
-    ShareDim(rule, dim, window[dim] == WindowDim{} ? kParallel : kExchanged, op.shape.dim(dim));
+    // In a kernel's gradient it is the taps that run across the operand, and the windows are few.
+    const WindowDim& along = window[dim];
+    const bool by_taps =
+        (along.size - 1) * along.window_dilation > (op.shape.dim(dim) - 1) * along.stride;
+    const int64_t result_dim = by_taps ? window.size() + dim : dim;
+    rule.operands[0][dim] = rule.results[0][result_dim] =
+        rule.Add(along == WindowDim{} ? kParallel : kExchanged, op.shape.dim(result_dim));
   }
   return rule;
 }

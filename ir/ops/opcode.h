@@ -102,6 +102,7 @@ enum class Opcode : uint8_t {
   kScatter,
   kSelectAndScatter,
   kSort,
+  kTake,
   kTopK,
 
   // Collectives.

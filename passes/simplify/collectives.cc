@@ -9,16 +9,6 @@
 namespace meshloom::simplify {
 namespace {
 
-// `x` at each of `indices`, along its first dimension.
-Instruction* TakeRows(Builder& b, Instruction* x, Instruction* indices) {
-  return b.Add(Opcode::kGather, {x, indices},
-               GatherAttrs{.offset_dims = Sequence(1, x->shape.rank()),
-                           .collapsed_slice_dims = {0},
-                           .start_index_map = {0},
-                           .index_vector_dim = 1,
-                           .slice_sizes = x->shape.WithDim(0, 1).dims()});
-}
-
 // A ragged-all-to-all within one device, by the rules of RaggedExchange: an output row belongs to
 // the last slice that starts at or before it, if that reaches it.
 Instruction* MoveOwnRows(const Instruction& op, Builder& b) {
@@ -45,10 +35,11 @@ Instruction* MoveOwnRows(const Instruction& op, Builder& b) {
   key = b.Select(b.Compare(Comparison::kLe, start, b.Iota(pairs, 0)), key, number(-1));
   key = b.Reduce(key, number(-1), {1}, b.Combiner(kMaximum, ElementType::kS64));
   Instruction* slice = b.Binary(kRemainder, key, number(slices));
-  Instruction* within = b.Binary(kSubtract, b.Iota(key->shape, 0), TakeRows(b, to, slice));
-  Instruction* arrives = b.Binary(kAnd, b.Compare(Comparison::kGe, key, number(0)),
-                                  b.Compare(Comparison::kLt, within, TakeRows(b, size, slice)));
-  Instruction* moved = TakeRows(b, x, b.Binary(kAdd, TakeRows(b, from, slice), within));
+  Instruction* within = b.Binary(kSubtract, b.Iota(key->shape, 0), b.GatherInDim(to, 0, slice));
+  Instruction* arrives =
+      b.Binary(kAnd, b.Compare(Comparison::kGe, key, number(0)),
+               b.Compare(Comparison::kLt, within, b.GatherInDim(size, 0, slice)));
+  Instruction* moved = b.GatherInDim(x, 0, b.Binary(kAdd, b.GatherInDim(from, 0, slice), within));
   return b.Select(b.Broadcast(arrives, op.dims(), {0}), moved, output);
 }
 

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "ir/analysis/queries.h"
+#include "ir/ops/factors.h"
+#include "ir/ops/op_table.h"
 
 namespace meshloom {
 namespace {
@@ -25,6 +27,23 @@ bool CommutesWithReduction(const Instruction& op, Opcode combiner) {
   if (op.is(Opcode::kNegate)) return combiner == Opcode::kAdd;
   return op.is(Opcode::kReshape) || op.is(Opcode::kTranspose) || op.is(Opcode::kReverse) ||
          op.is(Opcode::kSlice);
+}
+
+// Integers are left out, because a narrow sum wraps.
+bool WidensOrScales(const Instruction& op) {
+  if (op.operands().empty() || !IsFloat(op.type()) || !IsFloat(op.operand(0)->type())) return false;
+  if (op.is(Opcode::kConvert)) return ByteWidth(op.type()) > ByteWidth(op.operand(0)->type());
+  return (op.is(Opcode::kMultiply) || op.is(Opcode::kDivide)) && RuleOf(op).linear.size() == 1;
+}
+
+// The operand that holds the reduction. Only a product's may be the second.
+Instruction* ReducedOperand(const Instruction& op) {
+  return op.operand(op.is(Opcode::kMultiply) ? RuleOf(op).linear[0] : 0);
+}
+
+// A reduce-scatter's operand is larger than its result, so an op must not care about sizes.
+bool TakesAnySize(const Instruction* op) {
+  return Has(*op, kElementwise) || op->is(Opcode::kTranspose);
 }
 
 }  // namespace
@@ -64,25 +83,60 @@ bool SameCollective(const Instruction& a, const Instruction& b) {
 
 bool IsReadOnce(const Instruction& value) { return value.users().size() == 1 && !value.is_root(); }
 
+Dims PendingReduction::ScatteredDims() const {
+  Dims dims = collective->as<CollectiveAttrs>().dimensions;
+  for (const Instruction* op : after) {
+    if (op->is(Opcode::kTranspose))
+      dims = Pick(InversePermutation(op->as<DimensionsAttrs>().dimensions), dims);
+  }
+  return dims;
+}
+
 Instruction* PendingReduction::Partial() const {
   Instruction* partial = collective->operand(0);
-  for (const Instruction* op : after) partial = op->parent().AddClone(*op, {partial});
+  for (const Instruction* op : after) {
+    Builder builder(*op);
+    Instructions operands = op->operands();
+    for (Instruction*& operand : operands) {
+      operand = operand == ReducedOperand(*op)
+                    ? partial
+                    : builder.Broadcast(builder.Constant(*SplatValue(*operand)), partial->dims());
+    }
+    const Dims sizes = op->is(Opcode::kTranspose)
+                           ? Pick(partial->dims(), op->as<DimensionsAttrs>().dimensions)
+                       : Has(*op, kElementwise) ? partial->dims()
+                                                : op->dims();
+    partial = op->parent().AddClone(*op, operands);
+    partial->shape = op->shape.WithDims(sizes);
+  }
   return partial;
 }
 
 Instruction* PendingReduction::Reduce(Instruction* partial) const {
   Instruction* result = partial->parent().AddClone(*collective, {partial});
-  if (!after.empty()) result->shape = partial->shape;
+  if (after.empty()) return result;
+  result->shape = after.back()->shape;
+  if (partial->type() != collective->type())
+    result->called = {Builder(*result).Combiner(Opcode::kAdd, partial->type())};
+  CollectiveAttrs attrs = result->as<CollectiveAttrs>();
+  attrs.dimensions = ScatteredDims();
+  result->attrs = std::move(attrs);
   return result;
 }
 
-std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner) {
+std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner,
+                                                  bool into_wider_sum) {
   PendingReduction reduction;
-  for (; IsReadOnce(*value) && CommutesWithReduction(*value, combiner); value = value->operand(0)) {
+  const auto commutes = [&](const Instruction& op) {
+    return CommutesWithReduction(op, combiner) || (into_wider_sum && WidensOrScales(op));
+  };
+  for (; IsReadOnce(*value) && commutes(*value); value = ReducedOperand(*value)) {
     reduction.after.push_back(value);
   }
-  const bool reduces = value->is(Opcode::kAllReduce) ||
-                       (value->is(Opcode::kReduceScatter) && reduction.after.empty());
+  const bool scatters = value->is(Opcode::kReduceScatter) &&
+                        (into_wider_sum ? std::ranges::all_of(reduction.after, TakesAnySize)
+                                        : reduction.after.empty());
+  const bool reduces = value->is(Opcode::kAllReduce) || scatters;
   if (!reduces || !IsReadOnce(*value) || !value->shape.is_array() ||
       CombinerOpcode(*value->called[0]) != combiner) {
     return std::nullopt;

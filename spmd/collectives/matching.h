@@ -26,6 +26,8 @@ struct PendingReduction {
   Instruction* collective = nullptr;
   Instructions after;
 
+  // The dimension that is scattered, if any, once those ops have been applied.
+  Dims ScatteredDims() const;
   // The device's contribution, with those ops applied.
   Instruction* Partial() const;
   // The same collective, on another contribution.
@@ -33,7 +35,10 @@ struct PendingReduction {
 };
 
 // The reduction by `combiner` that ends in `value`, which must itself be read just once.
-std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner);
+// With `into_wider_sum`, it may be widened and scaled on the way, as a term of a sum that is to
+// take its place: a contribution then rounds only as the ops say, and not to the collective's type.
+std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner,
+                                                  bool into_wider_sum = false);
 
 bool IsReadOnce(const Instruction& value);
 

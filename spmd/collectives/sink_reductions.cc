@@ -1,10 +1,14 @@
 #include "spmd/collectives/sink_reductions.h"
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
+#include "ir/dead_code.h"
 #include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/collectives/matching.h"
@@ -13,42 +17,133 @@
 namespace meshloom {
 namespace {
 
-// A state element that the loop does nothing with but add a reduction to.
-struct Accumulator {
-  int64_t index = 0;
-  Instruction* read = nullptr;
-  PendingReduction reduction;
+struct SignedTerm {
+  Instruction* value = nullptr;
+  bool subtracted = false;
+  std::optional<PendingReduction> reduction;
+};
 
+// The terms of a tree of sums and differences, left to right.
+std::vector<SignedTerm> SignedTermsOf(Instruction* top) {
+  std::vector<SignedTerm> terms, pending = {{top}};
+  while (!pending.empty()) {
+    SignedTerm term = std::move(pending.back());
+    pending.pop_back();
+    const Instruction& op = *term.value;
+    if ((op.is(Opcode::kAdd) || op.is(Opcode::kSubtract)) && IsReadOnce(op)) {
+      pending.push_back({op.operand(1), term.subtracted != op.is(Opcode::kSubtract)});
+      pending.push_back({op.operand(0), term.subtracted});
+    } else {
+      term.reduction = ReductionEndingIn(term.value, Opcode::kAdd, /*into_wider_sum=*/true);
+      terms.push_back(std::move(term));
+    }
+  }
+  return terms;
+}
+
+// A state element that the loop does nothing with but add to.
+struct Accumulator {
+  Instruction* read = nullptr;
+  std::vector<SignedTerm> reduced;  // The terms that one collective can stand for.
+  std::vector<SignedTerm> others;
+
+  const PendingReduction& reduction() const { return *reduced[0].reduction; }
+  // A device's share of the sum, in the accumulator's type.
+  int64_t PartialBytes() const {
+    const Instruction& collective = *reduction().collective;
+    const bool scatters = collective.is(Opcode::kReduceScatter);
+    return read->shape.byte_size() * (scatters ? GroupsInDeviceIds(collective).group_size() : 1);
+  }
   int64_t GrowthBytes() const {
-    return reduction.collective->operand(0)->shape.byte_size() -
-           reduction.collective->shape.byte_size();
+    return PartialBytes() - (others.empty() ? read->shape.byte_size() : 0);
   }
 };
 
+bool ReduceAlike(const PendingReduction& a, const PendingReduction& b) {
+  return a.collective->opcode() == b.collective->opcode() &&
+         a.ScatteredDims() == b.ScatteredDims() &&
+         GroupsInDeviceIds(*a.collective) == GroupsInDeviceIds(*b.collective);
+}
+
 std::optional<Accumulator> AccumulatorAt(const RepeatingLoop& loop, int64_t index) {
-  const Instruction& update = *loop.updates()[index];
-  if (!update.is(Opcode::kAdd) || !IsReadOnce(update)) return std::nullopt;
-  for (int side : {0, 1}) {
-    Instruction* read = update.operand(side);
-    std::optional<PendingReduction> reduction =
-        ReductionEndingIn(update.operand(1 - side), Opcode::kAdd);
-    if (reduction && IsReadOnce(*read) && ReadersOf(*loop.state(), index) == Instructions{read} &&
-        ReadersOf(*loop.op->called[0]->parameters()[0], index).empty()) {
-      return Accumulator{index, read, *std::move(reduction)};
-    }
+  const Instructions reads = ReadersOf(*loop.state(), index);
+  if (reads.size() != 1 || !IsReadOnce(*reads[0]) ||
+      !ReadersOf(*loop.op->called[0]->parameters()[0], index).empty()) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  Accumulator sum;
+  for (SignedTerm& term : SignedTermsOf(loop.updates()[index])) {
+    if (term.value == reads[0] && !term.subtracted) {
+      sum.read = term.value;
+      continue;
+    }
+    const bool joins =
+        term.reduction && (sum.reduced.empty() || ReduceAlike(sum.reduction(), *term.reduction));
+    (joins ? sum.reduced : sum.others).push_back(std::move(term));
+  }
+  if (sum.read == nullptr || sum.reduced.empty()) return std::nullopt;
+  // A short loop may send less in its narrow type than it would once in the wide one.
+  const std::optional<CountedLoop> counted = AsCountedLoop(*loop.op);
+  const int64_t widening =
+      ByteWidth(sum.read->type()) / ByteWidth(sum.reduction().collective->type());
+  if (counted && counted->trips < widening) return std::nullopt;
+  return sum;
+}
+
+Instruction* AddTerm(Instruction* sum, Instruction* value, bool subtracted,
+                     const Instruction& place) {
+  return Builder(place).Binary(subtracted ? Opcode::kSubtract : Opcode::kAdd, sum, value);
+}
+
+Instruction* ElementOf(Instruction* tuple, int64_t index, const Shape& shape, OriginPtr origin) {
+  Instruction* element =
+      tuple->parent().Add(Opcode::kGetTupleElement, shape, {tuple}, TupleIndexAttrs{index});
+  element->origin = std::move(origin);
+  return element;
+}
+
+// The partial sums take the element's place in the state, or a new one if it has other terms.
+absl::Status SinkOne(const RepeatingLoop& loop, int64_t index, const Accumulator& sum) {
+  Instructions inits = loop.inits(), updates = loop.updates();
+  const Instruction& update = *updates[index];
+  const int64_t slot = sum.others.empty() ? index : std::ssize(inits);
+  Instructions partials;
+  for (const SignedTerm& term : sum.reduced) partials.push_back(term.reduction->Partial());
+  const Shape shape = partials[0]->shape;
+  Instruction* running = ElementOf(loop.state(), slot, shape, sum.read->origin);
+  for (size_t i = 0; i < partials.size(); ++i) {
+    running = AddTerm(running, partials[i], sum.reduced[i].subtracted, update);
+  }
+  updates[index] = sum.read;
+  for (const SignedTerm& term : sum.others)
+    updates[index] = AddTerm(updates[index], term.value, term.subtracted, update);
+
+  Builder outside(*loop.op);
+  const Instructions readers = ReadersOf(*loop.op, index);
+  const OriginPtr& origin = sum.reduction().collective->origin;
+  Instruction* rest =
+      slot == index ? inits[index] : ElementOf(loop.op, index, sum.read->shape, origin);
+  Instruction* total = outside.Binary(
+      Opcode::kAdd, rest, sum.reduction().Reduce(ElementOf(loop.op, slot, shape, origin)));
+  for (Instruction* reader : readers) reader->ReplaceWith(total);
+  inits.resize(std::max<int64_t>(std::ssize(inits), slot + 1));
+  updates.resize(inits.size());
+  inits[slot] = outside.Broadcast(SumIdentity(outside, shape.type()), shape.dims());
+  updates[slot] = running;
+  loop.SetState(inits, updates);
+  // What is left would count as readers, and some of it has the state's old shape.
+  RemoveDeadInstructions(loop.body());
+  RemoveDeadInstructions(loop.op->parent());
+  return outside.status();
 }
 
 absl::StatusOr<bool> Sink(const RepeatingLoop& loop, PassContext& context) {
   int64_t budget = LoopMemoryBudget(context);
-  Instructions inits = loop.inits();
-  const Instructions& updates = loop.updates();
-  Builder outside(*loop.op);
-  for (int64_t index = 0; index < inits.size(); ++index) {
+  bool changed = false;
+  for (int64_t index = 0, count = std::ssize(loop.inits()); index < count; ++index) {
     const std::optional<Accumulator> sum = AccumulatorAt(loop, index);
     if (!sum) continue;
-    const Instruction& collective = *sum->reduction.collective;
+    const Instruction& collective = *sum->reduction().collective;
     const bool fits = sum->GrowthBytes() <= budget;
     context.remarks.push_back(
         {fits ? Remark::Kind::kApplied : Remark::Kind::kDeclined, "sink-reductions",
@@ -59,26 +154,10 @@ absl::StatusOr<bool> Sink(const RepeatingLoop& loop, PassContext& context) {
                                           " more bytes of partial sums"))});
     if (!fits) continue;
     budget -= sum->GrowthBytes();
-
-    Instruction* partial = sum->reduction.Partial();
-    updates[index]->SetOperands({sum->read, partial});
-    updates[index]->shape = sum->read->shape = partial->shape;
-    Instruction* init = std::exchange(
-        inits[index], outside.Broadcast(SumIdentity(outside, partial->type()), partial->dims()));
-    const Instructions readers = ReadersOf(*loop.op, index);
-    Instruction* total = loop.op->parent().Add(Opcode::kGetTupleElement, partial->shape, {loop.op},
-                                               TupleIndexAttrs{index});
-    total->origin = collective.origin;
-    total = outside.Binary(Opcode::kAdd, init, sum->reduction.Reduce(total));
-    for (Instruction* reader : readers) {
-      reader->ReplaceWith(total);
-      reader->parent().Remove(reader);
-    }
+    MESHLOOM_TRY(SinkOne(loop, index, *sum));
+    changed = true;
   }
-  if (inits == loop.inits()) return false;
-  loop.SetState(inits, updates);
-  MESHLOOM_TRY(outside.status());
-  return true;
+  return changed;
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ Instruction* PartitionDynamicSlice(const ShardedOp& sharded);
 Instruction* PartitionDynamicUpdateSlice(const ShardedOp& sharded);
 Instruction* PartitionGather(const ShardedOp& sharded);
 Instruction* PartitionScatter(const ShardedOp& sharded);
+Instruction* PartitionTake(const ShardedOp& sharded);
 
 // `size` elements along `dim`: element i is x[i + offset], or zero where x has none.
 Instruction* Shift(Builder& builder, Instruction* x, int64_t dim, Instruction* offset,

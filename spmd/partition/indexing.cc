@@ -9,6 +9,7 @@
 #include "ir/ops/factors.h"
 #include "spmd/axes.h"
 #include "spmd/partition/handlers.h"
+#include "spmd/row_fetch.h"
 
 namespace meshloom {
 namespace {
@@ -245,6 +246,16 @@ Instruction* PartitionScatter(const ShardedOp& sharded) {
   return sharded.results[0].unreduced.empty()
              ? sharded.CombineAlong(result, sharers, sharded.op.called[0])
              : result;
+}
+
+Instruction* PartitionTake(const ShardedOp& sharded) {
+  const auto& [dim, indices] = sharded.op.as<TakeAttrs>();
+  const ShardedValue& x = sharded.operands[0];
+  if (x.sharding.TileCount(dim) == 1) return sharded.Clone({x.local});
+  Builder& builder = sharded.builder;
+  builder.SetCause("fixed indices name rows of other shards",
+                   AxesText(*x.sharding.mesh, x.sharding.dims[dim].axes));
+  return FetchRows(builder, x, dim, indices);
 }
 
 }  // namespace meshloom

@@ -129,6 +129,8 @@ Instruction* PartitionOp(const ShardedOp& sharded) {
       return PartitionGather(sharded);
     case Opcode::kScatter:
       return PartitionScatter(sharded);
+    case Opcode::kTake:
+      return PartitionTake(sharded);
     case Opcode::kReduce:
       return PartitionReduce(sharded);
     case Opcode::kCumulative:

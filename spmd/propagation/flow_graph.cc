@@ -77,20 +77,24 @@ absl::StatusOr<ShardingRule> RuleOfCustomCall(const Instruction& call) {
   return rule;
 }
 
-// Which elements of a loop's state the body takes or stores a slice of.
-std::vector<bool> StackedElements(const Computation& body) {
+// For the elements of a loop's state that the body takes or stores a slice of, along which
+// dimensions.
+std::vector<std::optional<Dims>> ScannedDims(const Computation& body) {
   const Instruction& state = *body.parameters()[0];
-  std::vector<bool> stacked(state.shape.leaf_count());
+  std::vector<std::optional<Dims>> scanned(state.shape.leaf_count());
   for (const Instruction* element : state.users()) {
     if (!element->is(Opcode::kGetTupleElement)) continue;
     for (const Instruction* user : element->users()) {
       if ((user->is(Opcode::kDynamicSlice) || user->is(Opcode::kDynamicUpdateSlice)) &&
           user->operand(0) == element && element->shape.rank() > 0) {
-        stacked[element->as<TupleIndexAttrs>().index] = true;
+        const Shape& slice = (user->is(Opcode::kDynamicSlice) ? user : user->operand(1))->shape;
+        Dims cut = Sequence(0, slice.rank());
+        std::erase_if(cut, [&](int64_t dim) { return slice.dim(dim) == element->shape.dim(dim); });
+        scanned[element->as<TupleIndexAttrs>().index] = std::move(cut);
       }
     }
   }
-  return stacked;
+  return scanned;
 }
 
 class GraphBuilder {
@@ -217,13 +221,13 @@ class GraphBuilder {
     runs_[&body] = runs;
     const std::vector<Use> initial = UnpackOperand(loop, 0);
     const std::vector<Use> next = UnpackRoot(body);
-    const std::vector<bool> stacked = StackedElements(body);
+    const std::vector<std::optional<Dims>> scanned = ScannedDims(body);
     for (int i = 0; i < std::min(initial.size(), next.size()); ++i) {
       if (IsToken(initial[i])) continue;
       Draft& draft =
           AddTie(loop, {initial[i], next[i]},
                  {{&loop, i}, {condition.parameters()[0], i}, {body.parameters()[0], i}});
-      graph_.nodes.back().stacked = stacked[i];
+      graph_.nodes.back().scanned = scanned[i];
       draft.control = Use{&condition};
     }
     AddControl(loop, {&condition});

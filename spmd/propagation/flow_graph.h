@@ -6,6 +6,7 @@
 // them all: an element of a loop's state, a conditional's result in each branch, a sharding group,
 // or a donated argument and its result.
 
+#include <optional>
 #include <vector>
 
 #include "spmd/propagation/splits.h"
@@ -37,7 +38,8 @@ struct FlowGraph {
     std::vector<Use> uses;      // By operand.
     double runs = 1;            // How often, counting the trips of enclosing loops.
     int directions = kForwardAllowed + kBackwardAllowed;
-    bool stacked = false;  // Loop state with a slice for each trip: large, and long-lived.
+    // Of loop state with a slice for each trip, which is large and long-lived: the dimensions cut.
+    std::optional<Dims> scanned;
     SplitId split = 0;
   };
 

@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include <absl/container/flat_hash_set.h>
 
+#include "spmd/axes.h"
+#include "spmd/costs.h"
 #include "spmd/propagation/min_cut.h"
 #include "spmd/propagation/search.h"
 #include "spmd/propagation/surroundings.h"
@@ -18,6 +21,13 @@ constexpr double kLeastGain = 0.01;
 // weights at once, outside their loops.
 constexpr double kCostPerStackedByte = 4;
 constexpr int kOutside = -1;
+
+// For an op that takes or stores part of its first operand, the slot of that part.
+std::optional<int> SliceSlot(const Instruction& op) {
+  if (op.is(Opcode::kDynamicUpdateSlice)) return 1;
+  if (op.is(Opcode::kDynamicSlice) || op.is(Opcode::kGather)) return op.operands().size();
+  return std::nullopt;
+}
 
 // The layouts that a value's consumers want, and how many want each.
 class Demands {
@@ -49,24 +59,22 @@ class Minimizer {
         states_(graph.values.size()),
         member_of_(graph.nodes.size(), kOutside) {}
 
-  void Run() {
+  void Run(int64_t room) {
     for (const FlowGraph::Node& node : graph_.nodes) first_splits_.push_back(node.split);
     for (size_t id = 0; id < states_.size(); ++id) {
       for (const Port& port : graph_.values[id].consumers) states_[id].demands.Add(At(port), 1);
       Recount(id);
     }
-    absl::flat_hash_set<uint64_t> hopeless;
-    for (int round = 0; round < kRounds; ++round) {
-      const std::vector<int> costly = CostlyValues();
-      if (costly.empty()) break;
-      const std::vector<uint64_t> surroundings = HashSurroundings(graph_);
-      tried_.clear();
-      for (int value : costly) {
-        states_[value].unsettled = false;
-        if (hopeless.contains(surroundings[value]) || states_[value].cost == 0) continue;
-        if (!ImproveAround(value)) hopeless.insert(surroundings[value]);
-      }
-    }
+    Settle();
+    // Each of these comes later because it is the first saving that would be found, and not the
+    // best.
+    tried_.clear();
+    bool moved = false;
+    for (size_t id = 0; id < graph_.nodes.size(); ++id) moved |= SplitSlicesInstead(id);
+    if (moved) Settle();
+    if (!LetScannedStacksGrow(room)) return;
+    for (ValueState& state : states_) state.unsettled = true;
+    Settle();
   }
 
  private:
@@ -103,6 +111,100 @@ class Minimizer {
     return splits_[graph_.nodes[port.node].split].layouts[port.slot];
   }
 
+  void Settle() {
+    absl::flat_hash_set<uint64_t> hopeless;
+    for (int round = 0; round < kRounds; ++round) {
+      const std::vector<int> costly = CostlyValues();
+      if (costly.empty()) break;
+      const std::vector<uint64_t> surroundings = HashSurroundings(graph_);
+      tried_.clear();
+      for (int value : costly) {
+        states_[value].unsettled = false;
+        if (hopeless.contains(surroundings[value]) || states_[value].cost == 0) continue;
+        if (!ImproveAround(value)) hopeless.insert(surroundings[value]);
+      }
+    }
+  }
+
+  int64_t StackBytes(SplitId split) const {
+    return layouts_[splits_[split].layouts[0]]
+        .LocalShape(splits_.FormOf(split).shapes[0])
+        .byte_size();
+  }
+
+  // Lets stacks that began split along a scanned dimension be whole along it at no cost.
+  bool LetScannedStacksGrow(int64_t room) {
+    bool any = false;
+    for (size_t id = 0; id < graph_.nodes.size(); ++id) {
+      if (!graph_.nodes[id].scanned) continue;
+      SplitId& first = first_splits_[id];
+      Sharding whole = layouts_[splits_[first].layouts[0]];
+      for (int64_t dim : *graph_.nodes[id].scanned) whole.dims[dim].axes.clear();
+      const SplitId grown = splits_.Adopt(first, 0, layouts_.Intern(std::move(whole)));
+      const int64_t growth = StackBytes(grown) - StackBytes(first);
+      if (growth <= 0 || growth > room) continue;
+      room -= growth;
+      first = grown;
+      for (int value : graph_.nodes[id].values) {
+        if (value == FlowGraph::kFree) continue;
+        for (const Port& port : graph_.values[value].consumers) {
+          const FlowGraph::Node& user = graph_.nodes[port.node];
+          const bool cuts = splits_.FormOf(user.split).op != nullptr && SliceSlot(*user.op);
+          if (cuts && port.slot == 0) cuts_growing_stack_.insert(port.node);
+        }
+      }
+      any = true;
+    }
+    return any;
+  }
+
+  // A loop that cuts slices along a split dimension communicates for each. Proposes to give those
+  // axes to a dimension of the slices, which moves the array once instead.
+  bool SplitSlicesInstead(int id) {
+    const FlowGraph::Node& node = graph_.nodes[id];
+    const std::optional<int> slot = SliceSlot(*node.op);
+    const OpForm& form = splits_.FormOf(node.split);
+    if (!slot || form.op == nullptr || node.runs <= 1) return false;
+    const bool stores = node.op->is(Opcode::kDynamicUpdateSlice);
+    if (stores && !IsBroughtTogether({id, *slot})) return false;
+    Sharding uncut = layouts_[At({id, 0})];
+    Axes axes;
+    Dims kept;
+    for (int64_t dim = 0; dim < form.shapes[0].rank(); ++dim) {
+      const int64_t factor = form.FactorsOf(0)[dim];
+      if (factor == ShardingRule::kWhole || !Contains(form.FactorsOf(*slot), factor)) {
+        axes = JoinAxes(axes, std::exchange(uncut.dims[dim].axes, {}));
+      } else if (form.shapes[0].dim(dim) > uncut.TileCount(dim)) {
+        kept.push_back(dim);
+      }
+    }
+    if (axes.empty()) return false;
+    std::ranges::stable_partition(kept, [&](int64_t dim) {
+      return form.shapes[0].dim(dim) % (uncut.TileCount(dim) * AxesSize(axes)) == 0;
+    });
+    bool improved = false;
+    for (int64_t dim : kept) {
+      Sharding moved = uncut;
+      moved.dims[dim].axes = JoinAxes(moved.dims[dim].axes, axes);
+      requests_.push_back({{id, 0}, layouts_.Intern(std::move(moved))});
+      improved |= TryRequests(/*keep_partial_sums=*/stores);
+    }
+    return improved;
+  }
+
+  // Whether an operand is gathered or reduced on its way there, within the last few ops.
+  bool IsBroughtTogether(Port port) const {
+    constexpr int kMostSteps = 4;
+    for (int step = 0; step < kMostSteps; ++step) {
+      const FlowGraph::Node& node = graph_.nodes[port.node];
+      if (node.uses.empty() || node.values[port.slot] == FlowGraph::kFree) break;
+      const Port& producer = graph_.values[node.values[port.slot]].producer;
+      if (At(producer) != At(port) && !UsedAxes(layouts_[At(producer)]).empty()) return true;
+      port = {producer.node, 0};
+    }
+    return false;
+  }
+
   bool Allows(const Port& port, int direction) const {
     return (graph_.nodes[port.node].directions & direction) != 0;
   }
@@ -115,13 +217,14 @@ class Minimizer {
   double OwnCost(int id, SplitId split) const {
     const FlowGraph::Node& node = graph_.nodes[id];
     double cost = splits_[split].cost;
-    if (node.stacked) {
-      auto bytes = [&](SplitId of) {
-        return layouts_[splits_[of].layouts[0]]
-            .LocalShape(splits_.FormOf(of).shapes[0])
-            .byte_size();
-      };
-      cost += kCostPerStackedByte * std::max<int64_t>(bytes(split) - bytes(first_splits_[id]), 0);
+    if (node.scanned) {
+      cost += kCostPerStackedByte *
+              std::max<int64_t>(StackBytes(split) - StackBytes(first_splits_[id]), 0);
+    }
+    // It is charged for all of its arrays on every trip, but touches only a slice.
+    if (cuts_growing_stack_.contains(id)) {
+      const int stacks = node.op->is(Opcode::kDynamicUpdateSlice) ? 2 : 1;
+      cost -= kCostPerByteTouched * stacks * StackBytes(split);
     }
     return node.runs * cost;
   }
@@ -232,7 +335,7 @@ class Minimizer {
     return best.first;
   }
 
-  void AskNeighbours(const Member& member) {
+  void AskNeighbours(const Member& member, bool keep_partial_sums) {
     const FlowGraph::Node& node = graph_.nodes[member.node];
     for (int slot = 0; slot < node.values.size(); ++slot) {
       const LayoutId layout = splits_[member.proposed].layouts[slot];
@@ -241,7 +344,8 @@ class Minimizer {
       const FlowGraph::Value& value = graph_.values[id];
       const bool is_operand = slot < node.uses.size();
       if (!Allows({member.node}, is_operand ? kBackwardAllowed : kForwardAllowed)) continue;
-      if (is_operand) requests_.push_back({value.producer, layout});
+      const bool kept = keep_partial_sums && !layouts_[At(value.producer)].unreduced.empty();
+      if (is_operand && !kept) requests_.push_back({value.producer, layout});
       // A reshard only goes away once all who share it stop wanting it.
       const LayoutId abandoned = splits_[member.before].layouts[slot];
       if (is_operand && abandoned == At(value.producer)) continue;
@@ -253,7 +357,7 @@ class Minimizer {
   }
 
   // Grants the requests and those that follow from them. Returns the change in the total cost.
-  double GrowRegion() {
+  double GrowRegion(bool keep_partial_sums) {
     const size_t seeds = requests_.size();
     double change = 0;
     bool anything_new = false;
@@ -272,7 +376,7 @@ class Minimizer {
       if (region_.size() <= kRegionSize / 2) {
         anything_new |= tried_.emplace(id, graph_.nodes[id].split).second;
       }
-      AskNeighbours(region_.back());
+      AskNeighbours(region_.back(), keep_partial_sums);
     }
     requests_.clear();
     return change;
@@ -367,8 +471,9 @@ class Minimizer {
   }
 
   // Keeps the best part of what the requests lead to, if the true cost falls.
-  bool TryRequests() {
-    double change = GrowRegion();
+  // A cut undervalues scattering a partial sum unless its producer is left out.
+  bool TryRequests(bool keep_partial_sums = false) {
+    double change = GrowRegion(keep_partial_sums);
     PriceRegion();
     cut_.Solve();
     for (size_t i = 0; i < region_.size(); ++i) {
@@ -397,6 +502,7 @@ class Minimizer {
   std::vector<ValueState> states_;
   std::vector<SplitId> first_splits_;                   // By node.
   absl::flat_hash_set<std::pair<int, SplitId>> tried_;  // Nodes and proposals, in this round.
+  absl::flat_hash_set<int> cuts_growing_stack_;         // Nodes.
 
   // Of the region being tried.
   std::vector<Request> requests_;
@@ -414,8 +520,8 @@ class Minimizer {
 
 }  // namespace
 
-void MinimizeCost(FlowGraph& graph, Splits& splits, Layouts& layouts) {
-  Minimizer(graph, splits, layouts).Run();
+void MinimizeCost(FlowGraph& graph, Splits& splits, Layouts& layouts, int64_t room) {
+  Minimizer(graph, splits, layouts).Run(room);
 }
 
 }  // namespace meshloom::propagation

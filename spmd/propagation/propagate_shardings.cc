@@ -17,6 +17,9 @@
 namespace meshloom::propagation {
 namespace {
 
+// The same for every target, like the costs.
+constexpr int64_t kRoomForStacks = int64_t{256} << 20;
+
 // As the user's text calls it.
 std::string NameOf(const Instruction& op) {
   const bool named = op.origin != nullptr && !op.origin->instruction.empty();
@@ -42,13 +45,29 @@ class Propagation {
   explicit Propagation(Module& module)
       : module_(module), layouts_(module.device_count()), splits_(layouts_) {}
 
-  absl::Status Run(Remarks& remarks) {
+  absl::Status Spread() {
     MESHLOOM_ASSIGN(graph_, BuildFlowGraph(module_, layouts_, splits_));
     SpreadShardings(graph_, splits_);
+    return absl::OkStatus();
+  }
+
+  TileCounts CountTiles() const {
+    TileCounts counts;
+    for (const FlowGraph::Value& value : graph_.values) {
+      const Sharding& sharding = layouts_[At(value.producer)];
+      Dims tiles;
+      for (const DimSharding& dim : sharding.dims) tiles.push_back(AxesSize(dim.axes));
+      for (const Port& port : value.consumers) counts[UseAt(port).Get()] = tiles;
+    }
+    return counts;
+  }
+
+  absl::Status Run(PassContext& context) {
+    MESHLOOM_TRY(Spread());
     // Now, because the gathers may be about to move away from their causes.
     const std::vector<Obstacle> obstacles = FindObstacles();
-    MinimizeCost(graph_, splits_, layouts_);
-    for (const Obstacle& obstacle : obstacles) Warn(obstacle, remarks);
+    MinimizeCost(graph_, splits_, layouts_, context.options.memory_limit ? 0 : kRoomForStacks);
+    for (const Obstacle& obstacle : obstacles) Warn(obstacle, context.remarks);
     Annotate();
     return absl::OkStatus();
   }
@@ -273,8 +292,14 @@ namespace meshloom {
 
 absl::StatusOr<bool> PropagateShardings(Module& module, PassContext& context) {
   if (module.partitioned || module.device_count() == 1) return false;
-  MESHLOOM_TRY(propagation::Propagation(module).Run(context.remarks));
+  MESHLOOM_TRY(propagation::Propagation(module).Run(context));
   return true;
+}
+
+absl::StatusOr<TileCounts> ExpectedTileCounts(Module& module) {
+  propagation::Propagation propagation(module);
+  MESHLOOM_TRY(propagation.Spread());
+  return propagation.CountTiles();
 }
 
 }  // namespace meshloom

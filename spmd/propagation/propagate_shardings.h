@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include "target/pass.h"
 
 namespace meshloom {
@@ -17,5 +19,10 @@ namespace meshloom {
 // An op whose contraction is split gets an unreduced sharding, and the constraint that reduces it
 // comes as late as pays. Warns wherever an op forces a split array to be gathered.
 absl::StatusOr<bool> PropagateShardings(Module& module, PassContext& context);
+
+// For each operand in the module, how many ways each dimension is split once the declared shardings
+// have spread, and before any has been traded for a cheaper one. Constants and iotas are left out.
+using TileCounts = absl::flat_hash_map<const Instruction*, Dims>;
+absl::StatusOr<TileCounts> ExpectedTileCounts(Module& module);
 
 }  // namespace meshloom

@@ -2,6 +2,8 @@
 
 // The two phases that give every node its split.
 
+#include <cstdint>
+
 #include "spmd/propagation/flow_graph.h"
 
 namespace meshloom::propagation {
@@ -15,6 +17,9 @@ void SpreadShardings(FlowGraph& graph, Splits& splits);
 // Wherever an array is resharded, it proposes that one side take the other's layout, and carries
 // that proposal to the neighbours, and theirs, up to a fixed number. A minimum cut then picks the
 // best subset of them to change. Regions are bounded, so the time is linear in the program.
-void MinimizeCost(FlowGraph& graph, Splits& splits, Layouts& layouts);
+//
+// A loop's stacked state pays dearly for growing. But stacks that are split along the very
+// dimension that is scanned may be gathered before their loops, up to `room` bytes in all.
+void MinimizeCost(FlowGraph& graph, Splits& splits, Layouts& layouts, int64_t room);
 
 }  // namespace meshloom::propagation

@@ -91,6 +91,7 @@ TEST_F(Job, GivesTheBitsOfOneProcess) {
       {"core/mlp_train_dp2_tp2", 3, "--collective-matmul=never"},
       {"core/matmul_scatter_bf16_tp8", 3, "--collective-matmul=always"},
       {"models/experts_train_ep4", 2, "--collective-matmul=never"},
+      {"models/ragged_two_experts_a_device_gradient", 3, ""},
   };
   for (const auto& [name, processes, flags] : kCases) {
     const std::string command =
@@ -113,6 +114,15 @@ TEST_F(Job, RunsOnEmulatedGpus) {
       << output_;
   EXPECT_EQ(Launch(2, StrCat("'", kEmulator, "' --gpus=1 ", command)), 3);
   EXPECT_THAT(output_, HasSubstr("only in a job of one process"));
+}
+
+TEST_F(Job, ExchangesRaggedRowsWhateverTheListsHold) {
+  const std::string run =
+      StrCat(kTool, "run '" MESHLOOM_SOURCE_DIR
+                    "/tests/backend_gpu/modules/ragged_exchanges.hlo' --check ");
+  EXPECT_EQ(Launch(3, run + "--backend=cpu --repeat=2"), 0) << output_;
+  if (!std::filesystem::exists(kEmulator)) return;
+  EXPECT_EQ(Launch(2, StrCat("'", kEmulator, "' ", run, "--backend=cuda")), 0) << output_;
 }
 
 TEST_F(Job, MovesMessagesOfSeveralPieces) {

@@ -121,6 +121,12 @@ TEST(Errors, Devices) {
   ExpectInstructionsRefused({
       {"reduce-scatter(x), replica_groups={{0,1,2}}, dimensions={0}, to_apply=sum",
        "does not divide among 3"},
+      {"ragged-all-to-all(x, x, i, i, i, i)", "must be lists of integers"},
+      {"ragged-all-to-all(x, i, i, i, i, i)", "are not rows of"},
+      {"ragged-all-to-all(x, x, s32[4] reshape(i), s32[4] reshape(i), s32[4] reshape(i), s32[4] "
+       "reshape(i)), replica_groups={{0,1,2}}",
+       "does not divide among 3"},
+      {"take(x), dimension=1, indices={6}", "has no index 6"},
       {"all-gather(x), replica_groups={{0,1},{2}}, dimensions={0}", "the groups differ in size"},
       {"all-reduce(x), replica_groups={{0,1},{1,2}}, to_apply=sum", "device 1 appears twice"},
       {"all-reduce(x), replica_groups=[2,2]<=[8], to_apply=sum", "[groups,size] for 8 devices"},

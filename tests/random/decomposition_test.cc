@@ -144,6 +144,16 @@ Values SelectAndScatter(const Instruction& op, const Inputs& in) {
   return results;
 }
 
+Values Take(const Instruction& op, const Inputs& in) {
+  const auto& attrs = op.as<TakeAttrs>();
+  Values results;
+  ForEachIndex(op.dims(), [&](Dims index) {
+    index[attrs.dimension] = attrs.indices[index[attrs.dimension]];
+    results.push_back(At(in[0], index));
+  });
+  return results;
+}
+
 // The positions, which are the last result.
 Values TopK(const Instruction& op, const Inputs& in) {
   const auto& attrs = op.as<TopKAttrs>();
@@ -163,6 +173,7 @@ const std::map<Opcode, Values (*)(const Instruction&, const Inputs&)> kDefinitio
     {Opcode::kRaggedDot, RaggedDot},
     {Opcode::kReduceWindow, ReduceWindow},
     {Opcode::kSelectAndScatter, SelectAndScatter},
+    {Opcode::kTake, Take},
     {Opcode::kTopK, TopK}};
 
 // Taps on padding count, and those on the zeros that dilation inserts do not.

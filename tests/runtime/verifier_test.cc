@@ -280,6 +280,13 @@ TEST(HostVerifier, LibraryCalls) {
        [&](Ring& r) { r.MakeCollective(Kind::kAllReduce, Floats(kX, {4}), whole); }},
       {"each device once",
        [](Ring& r) { r.swap().kind = Kind::kAllToAll, r.swap().groups = DeviceGroups({{0, 0}}); }},
+      {"has lists",
+       [&](Ring& r) { r.MakeCollective(Kind::kRaggedAllToAll, Floats(kX, {4}), whole); }},
+      {"its lists are not",
+       [](Ring& r) {
+         r.MakeCollective(Kind::kRaggedAllToAll, Floats(kX, {2, 2}), Floats(kGathered, {4, 2}));
+         r.swap().ragged_lists = Floats(kX, {4});
+       }},
       {"[batch..., k, n]", [](Ring& r) { r.product().rhs.dims = {2, 2}; }},
       {"nor column-major", [](Ring& r) { r.product().rhs.strides = {1, 2}; }},
       {"not row-major", [](Ring& r) { r.product().out->strides = {1, 2}; }},

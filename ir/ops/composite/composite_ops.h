@@ -13,10 +13,11 @@ OpInfo RaggedDotOp();
 OpInfo ReduceWindowOp();
 OpInfo RngBitGeneratorOp();
 OpInfo SelectAndScatterOp();
+OpInfo TakeOp();
 OpInfo TopKOp();
 
 inline constexpr OpInfo (*kCompositeOps[])() = {
     AttentionOp,       ConvolutionOp,      RaggedDotOp, ReduceWindowOp,
-    RngBitGeneratorOp, SelectAndScatterOp, TopKOp};
+    RngBitGeneratorOp, SelectAndScatterOp, TakeOp,      TopKOp};
 
 }  // namespace meshloom

@@ -129,6 +129,20 @@ struct Addressing {
   Instruction* indices = nullptr;
 };
 
+// A constant that runs from about one end of `size` to the other, along some of its dimensions.
+Instruction* FixedIndices(Scope& s, const Shape& shape, int64_t size) {
+  const Dims varying = s.draw.Subset(shape.rank(), 0.7);
+  const Shape part = shape.WithDims(Pick(shape.dims(), varying));
+  const int64_t count = part.element_count(), shift = s.draw.Integer(-1, 2);
+  const bool backwards = s.draw.Chance(0.2);
+  Literal indices(part);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = s.draw.Chance(0.1) ? s.draw.Integer(-1, size) : i * size / count + shift;
+    indices.SetInteger(backwards ? count - 1 - i : i, index);
+  }
+  return s.b.Broadcast(s.b.Constant(indices), shape.dims(), varying);
+}
+
 Addressing AnyAddressing(Scope& s, const Dims& sizes) {
   GatherAttrs attrs = {.slice_sizes = s.draw.Chance(0.7) ? sizes : PartOf(s, sizes)};
   const Dims order = s.draw.Permutation(sizes.size());
@@ -157,7 +171,18 @@ Addressing AnyAddressing(Scope& s, const Dims& sizes) {
   }
   const int64_t window_rank = sizes.size() - attrs.collapsed_slice_dims.size() - batching;
   attrs.offset_dims = s.draw.Choose(batch_rank + window_rank, window_rank);
-  return {attrs, s.Indices(Shape(s.draw.IndexType(), index_sizes), -1, sizes[order[0]])};
+  const Shape shape(s.draw.IndexType(), index_sizes);
+  const int64_t size = sizes[order[0]];
+  return {attrs, s.draw.Chance(0.5) ? FixedIndices(s, shape, size) : s.Indices(shape, -1, size)};
+}
+
+void Take(Scope& s) {
+  const Value x = s.AnyOfRank(1);
+  if (x.shape().element_count() == 0) return;
+  const int64_t dim = s.draw.Integer(0, x.rank() - 1);
+  Dims indices(s.draw.Integer(1, x.dims()[dim] + 2));
+  for (int64_t& index : indices) index = s.draw.Integer(0, x.dims()[dim] - 1);
+  s.Keep({s.b.Take(x.op, dim, indices), x.bound});
 }
 
 void Gather(Scope& s) {
@@ -216,9 +241,9 @@ void ScatterRows(Scope& s) {
 }  // namespace
 
 Makers MovementMakers() {
-  return {{4, Broadcast},     {8, Reshape}, {6, Transpose},   {3, Reverse},
-          {6, Slice},         {4, Pad},     {4, Concatenate}, {4, DynamicSlice},
-          {5, DynamicUpdate}, {4, Gather},  {4, Scatter},     {1, ScatterRows}};
+  return {{4, Broadcast}, {8, Reshape},     {6, Transpose},    {3, Reverse},       {6, Slice},
+          {4, Pad},       {4, Concatenate}, {4, DynamicSlice}, {5, DynamicUpdate}, {4, Gather},
+          {4, Scatter},   {1, ScatterRows}, {2, Take}};
 }
 
 }  // namespace meshloom::random_programs

@@ -1,0 +1,87 @@
+#include "spmd/indexing/known_values.h"
+
+#include <utility>
+#include <vector>
+
+#include <absl/container/flat_hash_set.h>
+
+#include "ir/analysis/loops.h"
+#include "ir/evaluator/ops.h"
+#include "ir/ops/op_table.h"
+
+namespace meshloom::indexing {
+namespace {
+
+constexpr int64_t kMostKnownElements = 1 << 22;
+
+bool CanEvaluate(const Instruction& op) {
+  using enum Opcode;
+  const bool plain = Has(op, kElementwise) || Has(op, kMovesData) || op.is(kConstant) ||
+                     op.is(kIota) || op.is(kCumulative) || op.is(kReduce) || op.is(kScatter);
+  // A backend's floats may differ from the evaluator's in the last place.
+  return plain && op.shape.is_array() && !IsFloat(op.type()) &&
+         op.shape.element_count() <= kMostKnownElements;
+}
+
+}  // namespace
+
+KnownValues::KnownValues(const Module& module) {
+  for (const Computation* computation : module.ArrayComputations()) {
+    for (const Instruction* op : computation->PostOrder()) {
+      if (!op->is(Opcode::kWhile)) continue;
+      const auto [entry, is_only] = loop_of_body_.try_emplace(op->called[1], op);
+      if (!is_only || !HasFlatState(*op)) entry->second = nullptr;
+    }
+  }
+}
+
+Instruction* KnownValues::SourceOf(const Instruction& op) const {
+  if (op.is(Opcode::kShardingConstraint)) return op.operand(0);
+  const std::optional<int64_t> index = StateIndex(op);
+  const auto loop = loop_of_body_.find(&op.parent());
+  if (!index || loop == loop_of_body_.end() || loop->second == nullptr) return nullptr;
+  return IsLoopInvariant(*loop->second, *index) ? loop->second->operand(0)->operand(*index)
+                                                : nullptr;
+}
+
+std::optional<Instructions> KnownValues::InputsOf(const Instruction& op) const {
+  if (Instruction* source = SourceOf(op)) return Instructions{source};
+  if (CanEvaluate(op)) return op.operands();
+  return std::nullopt;
+}
+
+std::optional<Literal> KnownValues::Evaluate(const Instruction& op, InstructionSpan inputs) const {
+  evaluator::Arrays arrays;
+  for (const Instruction* input : inputs) {
+    const std::optional<Literal>& array = values_.at(input);
+    if (!array) return std::nullopt;
+    arrays.push_back(*array);
+  }
+  if (SourceOf(op) != nullptr) return arrays[0];
+  const absl::StatusOr<evaluator::Arrays> results = evaluator::EvaluateOp(op, std::move(arrays));
+  return results.ok() ? std::optional(results->front()) : std::nullopt;
+}
+
+std::optional<Literal> KnownValues::Of(const Instruction& value) {
+  // Nothing is evaluated until all that `value` depends on has been seen to be constant.
+  std::vector<const Instruction*> pending = {&value}, order;
+  absl::flat_hash_set<const Instruction*> entered, listed;
+  while (!pending.empty()) {
+    const Instruction* op = pending.back();
+    if (values_.contains(op) || !entered.insert(op).second) {
+      if (!values_.contains(op) && listed.insert(op).second) order.push_back(op);
+      pending.pop_back();
+      continue;
+    }
+    const std::optional<Instructions> inputs = InputsOf(*op);
+    if (!inputs) return values_[&value] = std::nullopt;
+    pending.insert(pending.end(), inputs->begin(), inputs->end());
+  }
+  for (const Instruction* op : order) {
+    std::optional<Literal> array = Evaluate(*op, *InputsOf(*op));
+    values_[op] = std::move(array);
+  }
+  return values_.at(&value);
+}
+
+}  // namespace meshloom::indexing
