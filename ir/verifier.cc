@@ -68,6 +68,9 @@ absl::Status CheckDevices(const Instruction& instruction) {
     if (loop->ring->groups.empty() || loop->ring->chunks < 1) {
       return BadInput("a ring needs groups and at least one chunk");
     }
+    if (loop->ring->nodes < 1 || loop->ring->groups.group_size() % loop->ring->nodes != 0) {
+      return BadInput("a ring's nodes must divide its groups");
+    }
     return CheckGroups(loop->ring->groups, DeviceBound(module));
   }
   if (const auto* table = std::get_if<DeviceValueAttrs>(attrs)) {

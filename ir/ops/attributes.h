@@ -401,6 +401,9 @@ struct RingDescriptor {
   DeviceGroups groups;
   Direction direction = Direction::kForward;
   int64_t chunks = 1;  // Pieces that each shard travels in.
+  // If more than 1, a group is so many equal runs of devices. Shards go round within each run, and
+  // on to the next after each lap.
+  int64_t nodes = 1;
 
   bool operator==(const RingDescriptor&) const = default;
 };

@@ -207,6 +207,7 @@ class ValueReader {
       if (key == "groups") return Read(ring.groups);
       if (key == "direction") return Read(ring.direction);
       if (key == "chunks") return Read(ring.chunks);
+      if (key == "nodes") return Read(ring.nodes);
       in_.Fail(in_.offset(), BadInput("a ring has no '", key, "'"));
     });
   }
@@ -331,7 +332,7 @@ std::string Text(const ConvolutionLabels& labels) {
 
 std::string Text(const RingDescriptor& ring) {
   return absl::StrCat("{groups=", Text(ring.groups), " direction=", Text(ring.direction),
-                      " chunks=", ring.chunks, "}");
+                      " chunks=", ring.chunks, ring.nodes > 1 ? absl::StrCat(" nodes=", ring.nodes) : "", "}");
 }
 
 template <typename T>

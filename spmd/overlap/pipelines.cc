@@ -91,7 +91,7 @@ Instruction* GatherRing(Builder& builder, const Site& site, const Ring& ring) {
   auto step = [&](Builder& body, Instruction* distance, Instructions state,
                   InstructionSpan inputs) {
     for (int64_t lane = 0; lane < lanes; ++lane) {
-      Instruction* held = std::exchange(state[lane], ring.Pass(body, state[lane], lane));
+      Instruction* held = std::exchange(state[lane], ring.Advance(body, state[lane], lane, distance));
       readers.Read(body, inputs, absl::MakeSpan(state).subspan(lanes), held,
                    ring.PieceAt(body, lane, distance));
     }
@@ -122,7 +122,7 @@ Instruction* ScatterRing(Builder& builder, const Site& site, const Ring& ring) {
   auto step = [&](Builder& body, Instruction* distance, Instructions state,
                   InstructionSpan inputs) {
     for (int64_t lane = 0; lane < ring.lanes(); ++lane) {
-      Instruction* received = ring.Pass(body, state[lane], lane);
+      Instruction* received = ring.Advance(body, state[lane], lane, distance);
       state[lane] = body.Binary(*CombinerOpcode(*scatter.called[0]), received,
                                 partial(body, inputs, lane, distance));
     }

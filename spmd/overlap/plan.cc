@@ -1,7 +1,9 @@
 #include "spmd/overlap/plan.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/analysis/queries.h"
@@ -27,8 +29,7 @@ class Estimator {
         growth_(growth),
         kind_(KindOf(*site.collective)),
         bytes_(growth * std::max(site.collective->shape.byte_size(),
-                                 site.collective->operand(0)->shape.byte_size())),
-        links_(Ring({site.groups, Direction::kForward, 1}).Pairs(0, 1)) {}
+                                 site.collective->operand(0)->shape.byte_size())) {}
 
   // Ties go to the earliest ring and the fewest regions.
   std::optional<WindowPlan> Best(const std::vector<RingDescriptor>& rings, int64_t max_regions,
@@ -46,7 +47,7 @@ class Estimator {
         const Region& region = site_.regions[used - 1];
         if (region.MaxPieces() % count != 0) break;
         whole += Work(region, 1);
-        piece += Work(region, count);
+        piece += Work(region, count) + Gathering(region, count);
         if (used < std::min(site_.forced_regions, max_regions)) continue;
         const WindowPlan plan{descriptor, used, whole + added, Windowed(ring, piece, transfer)};
         if (!best || plan.gain() > best->gain()) best = plan;
@@ -87,13 +88,26 @@ class Estimator {
     return seconds;
   }
 
+  // The pieces of a ring within nodes are strided, so those that a dot reads or writes are copied.
+  double Gathering(const Region& region, int64_t count) const {
+    double seconds = 0;
+    for (const Region::Node& node : region.nodes) {
+      const bool is_whole = node.kind == Region::Node::Kind::kInput || &node == &region.root();
+      if (!is_whole || !node.cut || node.cut->outer == 1 || site_.nodes == 1) continue;
+      seconds += KernelSeconds(target_, 2.0 * growth_ * node.op->shape.byte_size() / count);
+    }
+    return seconds;
+  }
+
   // One chunk's transfer, in all directions.
-  TransferCost Transfer(const Ring& ring) const {
+  TransferCost Transfer(const Ring& ring, int64_t nodes_crossed = 0) const {
     const int64_t chunks = ring.descriptor().chunks;
     if (kind_ == CollectiveKind::kAllReduce) {
       return CollectiveCost(target_, kind_, site_.groups, bytes_ / chunks);
     }
-    return PermuteCost(target_, site_.collective->parent().parent().device_count(), links_,
+    DevicePairs& links = links_[{ring.descriptor().nodes, nodes_crossed}];
+    if (links.empty()) links = ring.Pairs(0, 1, nodes_crossed);
+    return PermuteCost(target_, site_.collective->parent().parent().device_count(), links,
                        bytes_ / (ring.size() * chunks));
   }
 
@@ -108,7 +122,17 @@ class Estimator {
       piece += adding * (ring.size() - 1) / ring.size();
     }
     const int64_t directions = ring.lanes() / chunks;
-    return RingSeconds(target_, ring.size(), chunks, piece * directions, transfer);
+    piece *= directions;
+    const double seconds = RingSeconds(target_, ring.size(), chunks, piece, transfer);
+    const int64_t crossings = (ring.descriptor().nodes - 1) * chunks;
+    if (crossings == 0) return seconds;
+
+    // The link runs ahead within a node. A whole lap follows the last crossing, or precedes the first.
+    const TransferCost slow = Transfer(ring, 1);
+    const double fast_steps = ring.node_size() - 1;
+    const double link_bound = crossings * (slow.seconds + fast_steps * transfer.seconds) +
+                              chunks * fast_steps * std::max(piece, transfer.seconds) + piece;
+    return std::max(link_bound, seconds + crossings * (slow.interference_seconds - transfer.interference_seconds));
   }
 
   const Site& site_;
@@ -117,10 +141,11 @@ class Estimator {
   int64_t growth_;
   CollectiveKind kind_;
   int64_t bytes_;
-  DevicePairs links_;  // Every ring of the site uses these, one way or both.
+  // By the nodes of a ring and those that a step crosses. Rings use them one way or both.
+  mutable std::map<std::pair<int64_t, int64_t>, DevicePairs> links_;
 };
 
-std::vector<RingDescriptor> UsualRings(const Site& site) {
+std::vector<RingDescriptor> UsualRings(const Site& site, const Target& target) {
   std::vector<RingDescriptor> rings;
   if (site.collective->is(Opcode::kAllReduce)) {
     for (int64_t chunks = 2; chunks <= kMaxAllReduceChunks; ++chunks) {
@@ -132,12 +157,20 @@ std::vector<RingDescriptor> UsualRings(const Site& site) {
     rings.push_back({site.groups, Direction::kForward, chunks});
     rings.push_back({site.groups, Direction::kBidirectional, chunks});
   }
+  // The steps of a ring with nodes differ, so it must be unrolled.
+  if (site.nodes > 1 || site.groups.group_size() > kMaxUnrolledRing) return rings;
+  const std::optional<NodeLevels> levels = LevelsOf(*site.collective, target);
+  if (!levels || levels->rounds > 1) return rings;
+  for (RingDescriptor ring : std::vector(rings)) {
+    ring.nodes = levels->nodes();
+    rings.push_back(std::move(ring));
+  }
   return rings;
 }
 
 // The usual rings, as far as the dot's hints leave them open.
-std::vector<RingDescriptor> AllowedRings(const Site& site) {
-  std::vector<RingDescriptor> rings = UsualRings(site);
+std::vector<RingDescriptor> AllowedRings(const Site& site, const Target& target) {
+  std::vector<RingDescriptor> rings = UsualRings(site, target);
   const Hints& hints = site.dot().hints;
   for (RingDescriptor& ring : rings) {
     if (hints.ring_chunks) ring.chunks = *hints.ring_chunks;
@@ -151,7 +184,7 @@ std::vector<RingDescriptor> AllowedRings(const Site& site) {
 
 absl::StatusOr<WindowPlan> BestPlan(const Site& site, int64_t max_regions, double exposed_share,
                                     const PassContext& context) {
-  const std::vector<RingDescriptor> rings = AllowedRings(site);
+  const std::vector<RingDescriptor> rings = AllowedRings(site, context.target);
   if (auto plan = Estimator(site, context).Best(rings, max_regions, exposed_share)) return *plan;
   return site.dot().Error(BadInput("the dimension that this dot would be cut along has ",
                                    site.regions[0].MaxPieces(),
@@ -160,7 +193,7 @@ absl::StatusOr<WindowPlan> BestPlan(const Site& site, int64_t max_regions, doubl
 
 std::optional<int64_t> BreakEvenFactor(const Site& site, int64_t max_regions,
                                        const PassContext& context) {
-  const std::vector<RingDescriptor> rings = UsualRings(site);
+  const std::vector<RingDescriptor> rings = UsualRings(site, context.target);
   constexpr int64_t kMaxBytes = int64_t{1} << 40;
   const int64_t largest = std::max(
       {site.dot().shape.byte_size(), site.collective->shape.byte_size(),

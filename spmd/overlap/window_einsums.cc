@@ -31,7 +31,16 @@ std::string Describe(const Site& site, const RingDescriptor& ring) {
   return absl::StrCat("in a ", both_ways ? "bidirectional " : "", form, " of ",
                       ring.groups.group_size(),
                       ring.chunks > 1 ? absl::StrCat(" with ", ring.chunks, " chunks") : "",
+ ring.nodes > 1 ? absl::StrCat(" that laps each of ", ring.nodes, " nodes") : "",
                       site.nodes > 1 ? absl::StrCat(" within each of ", site.nodes, " nodes") : "");
+}
+
+void MarkTransfers(const Computation& computation, int32_t mark) {
+  for (Instruction* op : computation.PostOrder()) {
+    if (Has(*op, kCollective)) op->hints.windowed = mark;
+    if (!op->is(Opcode::kConditional)) continue;
+    for (const Computation* branch : op->called) MarkTransfers(*branch, mark);
+  }
 }
 
 class Windower {
@@ -79,8 +88,8 @@ class Windower {
     return absl::OkStatus();
   }
 
-  // Every step of a ring that spans nodes waits for the slowest link. It may be faster to cross
-  // between nodes in a plain collective, and keep the ring inside each.
+  // It may be faster to cross between nodes in a plain collective, and keep the ring inside each,
+  // above all if the whole ring is too long to unroll.
   std::optional<NodeLevels> LevelsThatPay(const Site& site) const {
     const Instruction& collective = *site.collective;
     if (site.regions.empty() || (!IsEnabled() && site.forced_regions == 0) ||
@@ -130,9 +139,7 @@ class Windower {
                       BestPlan(site, 1, context_.plan.ExposedShare(gather.origin), context_));
       MESHLOOM_ASSIGN(const Instruction* loop, Apply(site, plan));
       // Unmarked, the rings' transfers would merge again as common subexpressions.
-      for (Instruction* op : loop->called[1]->PostOrder()) {
-        if (Has(*op, kCollective)) op->hints.windowed = copy;
-      }
+      MarkTransfers(*loop->called[1], copy);
     }
   }
 
@@ -190,7 +197,7 @@ class Windower {
     context_.remarks.back().gain_seconds = plan.gain();
     computation_.parent().windowed_dots.push_back(site.dot().origin);
     changed_ = true;
-    return Pipeline(site, Ring(plan.ring));
+    return Pipeline(site, Ring(plan.ring, site.arrives ? 0 : 1));
   }
 
   void RemarkOnTheRest(const Site& site, int64_t windowed) {

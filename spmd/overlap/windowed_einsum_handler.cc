@@ -33,7 +33,9 @@ bool CarriesShardsOf(Instruction& op, const Instruction& gather) {
       PieceShape(gather.shape, Cut::Along(gather, GatheredDim(gather)), ring.pieces());
   return std::ranges::all_of(
       InstructionSpan(loop.updates()).subspan(1, ring.lanes()), [&](const Instruction* update) {
-        return update->is(Opcode::kCollectivePermute) && update->shape == lane;
+        const bool passed = ring.descriptor().nodes == 1 ? update->is(Opcode::kCollectivePermute)
+ : update->is(Opcode::kGetTupleElement) && update->operand(0)->is(Opcode::kConditional);
+        return passed && update->shape == lane;
       });
 }
 
@@ -115,7 +117,7 @@ absl::Status KeepGathered(const RepeatingLoop& loop, Instruction& gather) {
     Instruction* piece = store.Read(body, updates[slot], lane, distance);
     ReplaceAll(ReadersOf(*loop.state(), 1 + lane), store.InUsualOrder(body, piece));
     updates[slot] =
-        store.Write(body, updates[slot], ring.Pass(body, piece, lane), lane, updates[0]);
+        store.Write(body, updates[slot], ring.Advance(body, piece, lane, distance), lane, updates[0]);
     inits[1 + lane] = inits[0];
     updates[1 + lane] = distance;
   }

@@ -112,7 +112,7 @@ TEST(RandomPrograms, MoveTransfersAcrossTripsAndNodes) {
   }
   for (const char* form :
        {"[1-9] ahead", "[1-9] behind", "in two places", "bytes; a trip", "all-gather over",
-        "reduce-scatter over", "all-reduce over", "within each of"}) {
+        "reduce-scatter over", "all-reduce over", "laps each of"}) {
     EXPECT_THAT(applied, testing::ContainsRegex(form));
   }
 }
