@@ -76,7 +76,8 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     and means accumulate widely and have JAX's types.
 
     Attributes:
-      sharding: a `jax.sharding.NamedSharding` if it came from `jit` on a mesh, and otherwise None.
+      sharding: a `jax.sharding.NamedSharding` if it came from `jit` on a mesh or in host memory, and
+        otherwise None.
       weak_type: whether JAX promotes it like a Python number.
     """
 

@@ -40,6 +40,9 @@ class ArrayInfo:
     @property
     def axes(self) -> list[list[str]]:
         """The mesh axes that split each dimension."""
+    @property
+    def on_host(self) -> bool:
+        """Whether each device keeps its shard in pinned host memory."""
 
 class CheckResult:
     """True if the results agree, and are not nine tenths NaN. Printing it gives a report."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax._src.config import embedded_constants_max_bytes, trace_context
+from jax._src.dispatch import _tpu_gpu_device_put_lowering, device_put_p
 from jax._src.interpreters.mlir import LoweringParameters
 from jax._src.lax.lax import _ragged_dot_general_lower, ragged_dot_general_p
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
@@ -21,12 +22,16 @@ from ._array import Array, as_numpy
 from ._core import ArrayInfo
 from ._program import Program
 
-# For the CPU, and in some releases for GPUs, JAX would make a ragged dot a dense dot for every group.
-_KEEP_RAGGED_DOTS = LoweringParameters(
+_KEEP_WHAT_WE_RUN = LoweringParameters(
     override_lowering_rules=(
+        # For the CPU, and in some releases for GPUs, JAX would make this a dense dot for every group.
         (ragged_dot_general_p, functools.partial(_ragged_dot_general_lower, platform="tpu")),
+        # For the CPU, it would drop every request to offload.
+        (device_put_p, _tpu_gpu_device_put_lowering),
     )
 )
+# An array on the host needs a sharding to say so, and JAX takes none whose mesh is empty.
+_ONE_DEVICE = AbstractMesh((1,), ("one_device",))
 
 
 class ArrayType(NamedTuple):
@@ -46,8 +51,23 @@ def _is_foreign(leaf: object) -> bool:
     return not isinstance(leaf, Array | np.ndarray | jax.Array) and hasattr(leaf, "__dlpack__")
 
 
+def _is_users(mesh: Any) -> bool:
+    return not mesh.empty and mesh != _ONE_DEVICE
+
+
+def _in_host_memory(sharding: NamedSharding | None) -> NamedSharding:
+    sharding = sharding or NamedSharding(_ONE_DEVICE, PartitionSpec())
+    return NamedSharding(sharding.mesh, sharding.spec, memory_kind="pinned_host")
+
+
 def _abstract(sharding: Any, rank: int) -> NamedSharding | None:
     """One spelling of each sharding, without JAX's devices."""
+    layout = _abstract_layout(sharding, rank)
+    on_host = str(getattr(sharding, "memory_kind", None)).endswith("_host")
+    return _in_host_memory(layout) if on_host else layout
+
+
+def _abstract_layout(sharding: Any, rank: int) -> NamedSharding | None:
     if isinstance(sharding, PartitionSpec):
         if (ambient := jax.sharding.get_abstract_mesh()).empty:
             raise ValueError(f"{sharding} needs a mesh: use jax.set_mesh, or a NamedSharding")
@@ -56,7 +76,7 @@ def _abstract(sharding: Any, rank: int) -> NamedSharding | None:
         return None
     if not isinstance(sharding, NamedSharding):
         raise TypeError(f"expected a NamedSharding, a PartitionSpec or None, not {sharding!r}")
-    if sharding.mesh.empty:
+    if not _is_users(sharding.mesh):
         return None
     entries = sharding.spec.partitions
     spec = sharding.spec.update(partitions=(*entries, *[None] * (rank - len(entries))))
@@ -107,6 +127,23 @@ def _on_the_host() -> contextlib.AbstractContextManager[Any]:
 def _as_key(array: Array, dtype: Any) -> jax.Array:
     with _on_the_host():
         return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=dtype)
+
+
+def _with_memory_kinds(text: str, module: Any) -> str:
+    """Adds the arguments and results that are on the host. JAX says that only in StableHLO."""
+    main = next(op for op in module.body if str(getattr(op, "sym_name", "")) == '"main"')
+    header, rest = text.split("\n", 1)
+    for key, types, name in (
+        ("host_arguments", main.type.inputs, "arg_attrs"),
+        ("host_results", main.type.results, "res_attrs"),
+    ):
+        if name not in main.attributes:
+            continue
+        arrays = [a for a, t in zip(main.attributes[name], types, strict=True) if "token" not in str(t)]
+        kinds = [a["mhlo.memory_kind"].value if "mhlo.memory_kind" in a else "" for a in arrays]
+        if numbers := [str(i) for i, kind in enumerate(kinds) if kind.endswith("_host")]:
+            header += f", {key}={{{','.join(numbers)}}}"
+    return f"{header}\n{rest}"
 
 
 def _as_tuple(value: Any, kind: type) -> tuple[Any, ...]:
@@ -193,10 +230,10 @@ class Lowered:
     constants: list[Any]
 
     def specialize(self, program: Program) -> Specialization:
-        types = [
-            each if each.sharding else each._replace(sharding=self._chosen(each.shape, info))
-            for each, info in zip(self.types, program.results, strict=True)
-        ]
+        types = []
+        for each, info in zip(self.types, program.results, strict=True):
+            sharding = _abstract_layout(each.sharding, 0) or self._chosen(each.shape, info)
+            types.append(each._replace(sharding=_in_host_memory(sharding) if info.on_host else sharding))
         return Specialization(program, self.structure, types, self.constants)
 
     def _chosen(self, shape: tuple[int, ...], info: ArrayInfo) -> NamedSharding | None:
@@ -267,9 +304,9 @@ class Tracer:
         with embedding, _on_the_host():
             traced = self._jitted(declared).trace(*args, **kwargs)
             lowered = traced.lower(
-                lowering_platforms=(platform,), _private_parameters=_KEEP_RAGGED_DOTS
+                lowering_platforms=(platform,), _private_parameters=_KEEP_WHAT_WE_RUN
             )
-            text = lowered.as_text("hlo", debug_info=True)
+            text = _with_memory_kinds(lowered.as_text("hlo", debug_info=True), lowered.compiler_ir())
 
         types = []
         avals = jax.tree.leaves(traced.out_avals)
@@ -282,7 +319,7 @@ class Tracer:
             )
         meshes = [t.sharding.mesh for t in (*call.types, *types) if t.sharding is not None]
         meshes += [jax.sharding.get_abstract_mesh(), *(a.sharding.mesh for a in avals)]
-        mesh = next((each.abstract_mesh for each in meshes if not each.empty), None)
+        mesh = next((each.abstract_mesh for each in meshes if _is_users(each)), None)
         return Lowered(
             traced.fun_name, text, traced.out_tree, types, mesh, lowered._lowering.const_args
         )

@@ -20,6 +20,8 @@ struct GpuCounts {
   uint64_t nccl_threads = 0;
   uint64_t graph_launches = 0;
   uint64_t sent_bytes = 0;
+  uint64_t peak_bytes = 0;
+  uint64_t pinned_bytes = 0;
 };
 
 // Loads from, or stores to, global memory.

@@ -65,12 +65,15 @@ CUresult cuMemGetInfo(size_t* available, size_t* total) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return EnterAllocator(__func__, [&](Machine& machine, int gpu) {
     Pointee(address) = machine.memory.Allocate(gpu, bytes);
+    uint64_t& peak = machine.report.gpus[gpu].peak_bytes;
+    peak = std::max(peak, machine.settings.memory - machine.memory.available(gpu));
   });
 }
 
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   return EnterAllocator(__func__, [&](Machine& machine, int gpu) {
     Pointee(pointer) = reinterpret_cast<void*>(machine.memory.AllocatePinned(gpu, bytes));
+    machine.report.gpus[gpu].pinned_bytes += bytes;
   });
 }
 
