@@ -40,6 +40,7 @@ Passes PipelineBeforeOverlap() {
       SimplifyStage(),
       // Before overlapping, which looks for the reduce-scatters that this forms.
       CollectiveStage(),
+      UpdateStage(),
   });
 }
 

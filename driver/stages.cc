@@ -18,6 +18,10 @@
 #include "passes/import/inline_calls.h"
 #include "passes/import/normalize_ops.h"
 #include "passes/import/order_effects.h"
+#include "passes/in_place/expose_updates.h"
+#include "passes/in_place/initial_values.h"
+#include "passes/in_place/scan_in_place.h"
+#include "passes/in_place/stack_in_place.h"
 #include "passes/legalize_collectives.h"
 #include "passes/matmul/canonicalize_dots.h"
 #include "passes/matmul/fold_fp8_scales.h"
@@ -29,6 +33,7 @@
 #include "passes/offload/place_arrays.h"
 #include "passes/order.h"
 #include "passes/pack_nibbles.h"
+#include "passes/pairs/stream_pairs.h"
 #include "passes/remove_barriers.h"
 #include "passes/scatter_to_select.h"
 #include "passes/simplify/simplify.h"
@@ -142,6 +147,15 @@ Passes CollectiveStage() {
   };
 }
 
+Passes UpdateStage() {
+  return {
+      // First, so that a stack that is written by a scatter is seen to be one.
+      {"expose-updates", ExposeUpdates, kCountsReaders},
+      {"uninitialize-stacks", UninitializeStacks, kCountsReaders},
+      {"dce", RemoveDeadCode},
+  };
+}
+
 Passes CombineStage() {
   return {
       {"combine-collectives", CombineCollectives},
@@ -170,6 +184,10 @@ Passes LayoutStage() {
                    {
                        // First, so that the others see only types that the backends have.
                        {"pack-nibbles", PackNibbles},
+                       // First, so that the slice that a trip stacks again may be overwritten.
+                       {"scan-in-place", ScanInPlace, kCountsReaders},
+                       {"stack-in-place", StackInPlace, kCountsReaders},
+                       {"stream-pairs", StreamPairs, kCountsReaders},
                        {"split-concatenates", SplitConcatenates},
                        {"legalize-collectives", LegalizeCollectives},
                        {"scatter-to-select", ScatterToSelect},
@@ -191,6 +209,7 @@ Passes FusionStage() {
           {"cse", EliminateCommonSubexpressions},  // Dots that need the same copy share it.
           {"remove-barriers", RemoveBarriers},
           {"legalize-host-arrays", LegalizeHostArrays},
+          {"unshare-fills", UnshareFills, kCountsReaders},  // After the last cse.
           {"fuse-library-epilogues", FuseLibraryEpilogues, kCountsReaders},
           // Last, because a fusion hides its ops from other passes.
           {"fuse", Fuse},

@@ -25,6 +25,7 @@ Passes ExpandStage();
 Passes AttentionStage();
 Passes PartitionStage();
 Passes CollectiveStage();
+Passes UpdateStage();
 Passes OverlapStage();  // The passes that a Plan steers.
 Passes RingStage();
 Passes CombineStage();

@@ -1,6 +1,7 @@
 #include "passes/cse.h"
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "ir/analysis/queries.h"
 #include "ir/mesh/sharding.h"
 #include "ir/ops/op_table.h"
+#include "passes/dce.h"
 
 namespace meshloom {
 namespace {
@@ -68,22 +70,32 @@ bool MayBeShared(const Instruction& op) {
   }
 }
 
-bool MergeInstructions(Computation& computation) {
+bool MayBeSharedAmongCopies(const Instruction& op) {
+  if (op.is(Opcode::kOptimizationBarrier) || op.is(Opcode::kTuple)) return true;
+  return Has(op, kControlFlow) ? !HasSideEffect(op) : MayBeShared(op);
+}
+
+// Before partitioning, arrays that are made from constants in at most `steps_apart` ops stay apart.
+bool MergeInstructions(Computation& computation, bool (*may_be_shared)(const Instruction&),
+                       int steps_apart) {
   const bool partitioned = computation.parent().partitioned.has_value();
   absl::flat_hash_map<Expression, Instruction*> first;
   Dims numbers(computation.id_bound());
-  std::vector<char> from_constants(computation.id_bound());
+  std::vector<int> steps(computation.id_bound());  // From constants, or 0 if it needs more.
   bool changed = false;
   for (Instruction* op : computation.PostOrder()) {
     numbers[op->id()] = op->id();
-    if (!MayBeShared(*op)) continue;
+    if (!may_be_shared(*op)) continue;
     Expression expression = {op, WithoutChannelNumber(*op)};
     bool constant = op->shardings.empty() && !Has(*op, kDeviceDependent);
+    int before = 0;
     for (const Instruction* operand : op->operands()) {
       expression.operands.push_back(numbers[operand->id()]);
-      constant = constant && from_constants[operand->id()];
+      constant = constant && steps[operand->id()] > 0;
+      before = std::max(before, steps[operand->id()]);
     }
-    from_constants[op->id()] = constant;
+    constant = constant && before < steps_apart;
+    steps[op->id()] = constant ? before + 1 : 0;
     if (Has(*op, kCommutative)) std::ranges::sort(expression.operands);
 
     Instruction* original = first.try_emplace(std::move(expression), op).first->second;
@@ -137,12 +149,23 @@ bool ShareCallees(const Computation& computation, ScalarComputations& scalars) {
 
 }  // namespace
 
+void MergeInlinedCopies(Computation& computation) {
+  constexpr int kStepsApart = 6;
+  for (Instruction* op : computation.PostOrder()) {
+    if (op->is(Opcode::kGetTupleElement) && op->operand(0)->is(Opcode::kTuple)) {
+      op->ReplaceWith(op->operand(0)->operand(op->as<TupleIndexAttrs>().index));
+    }
+  }
+  MergeInstructions(computation, MayBeSharedAmongCopies, kStepsApart);
+  RemoveDeadInstructions(computation);
+}
+
 absl::StatusOr<bool> EliminateCommonSubexpressions(Module& module, PassContext& /*context*/) {
   ScalarComputations scalars;
   bool changed = false;
   for (Computation* computation : module.PostOrder()) {
     changed |= ShareCallees(*computation, scalars);
-    changed |= MergeInstructions(*computation);
+    changed |= MergeInstructions(*computation, MayBeShared, INT_MAX);
   }
   return changed;
 }

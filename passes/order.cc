@@ -24,17 +24,27 @@ struct Overwrite {
 };
 using Overwrites = std::vector<Overwrite>;
 
+// A dynamic-slice or dynamic-update-slice whose starts are constants.
+bool IsFixedWindow(const Instruction& op) {
+  if (!op.is(Opcode::kDynamicSlice) && !op.is(Opcode::kDynamicUpdateSlice)) return false;
+  return std::all_of(op.operands().end() - op.shape.rank(), op.operands().end(),
+                     [](const Instruction* start) { return start->is(Opcode::kConstant); });
+}
+
 // Everything is indexed by instruction id. An array is named by the instruction that first holds
 // it, so views and the array behind them count as one.
 struct Demands {
   struct Node {
     bool free = false;  // Takes no time, so goes as soon as it can.
     int array = -1;
+    int window = -1;        // The fixed slice of the array that this lies in, or else the array.
+    int first_version = -1;  // The array, before the updates that led to this.
     int64_t bytes = 0;      // Of the array that this names, if it is a temporary.
     int64_t allocates = 0;  // Bytes of its results.
     bool outlives = false;  // The computation returns the array.
     std::vector<int> reads;
     std::vector<int> readers;
+    std::vector<int> window_readers;
     std::vector<int> preferably_before;  // Those that would rather wait for this.
     int preferably_after = 0;
   };
@@ -61,11 +71,15 @@ struct Demands {
     Node& node = nodes[op->id()];
     const bool view = host.IsAddressable(*op);
     node.array = view ? ArrayOf(*op->operand(0)) : op->id();
+    node.window = view && !IsFixedWindow(*op) ? nodes[op->operand(0)->id()].window : op->id();
+    const bool follows = op->is(Opcode::kDynamicUpdateSlice) && IsFixedWindow(*op);
+    node.first_version = follows ? nodes[op->operand(0)->id()].first_version : op->id();
     node.free = view || host.Contains(*op) || op->is(Opcode::kTuple) ||
                 op->is(Opcode::kGetTupleElement) || op->is(Opcode::kParameter) ||
                 op->is(Opcode::kConstant) || op->is(Opcode::kUninitialized);
     if (node.free) return;
     for (const Instruction* input : InputsOf(*op)) {
+      nodes[nodes[input->id()].window].window_readers.push_back(op->id());
       std::vector<int>& readers = nodes[ArrayOf(*input)].readers;
       if (!readers.empty() && readers.back() == op->id()) continue;
       readers.push_back(op->id());
@@ -83,7 +97,9 @@ struct Demands {
     }
     // An update can be computed straight into the array only once that exists.
     if (op.is(Opcode::kDynamicUpdateSlice)) {
-      Prefer(ProducerOf(*op.operand(0)), ProducerOf(*op.operand(1)));
+      const Instruction& first = *ops[nodes[op.id()].first_version];
+      const bool exists = &first != &op && !first.is(Opcode::kUninitialized);
+      Prefer(ProducerOf(exists ? first : *op.operand(0)), ProducerOf(*op.operand(1)));
     }
   }
 
@@ -96,7 +112,11 @@ struct Demands {
 
   void PreferReadersFirst(const Instruction& old, int writer) {
     if (old.is(Opcode::kUninitialized) || old.is(Opcode::kConstant)) return;
-    for (int reader : nodes[ArrayOf(old)].readers) Prefer(reader, writer);
+    const int window = nodes[old.id()].window;
+    const Node& held = nodes[window];
+    for (int reader : window == ArrayOf(old) ? held.readers : held.window_readers) {
+      Prefer(reader, writer);
+    }
   }
 
   void Prefer(int first, int second) {
@@ -147,7 +167,7 @@ std::vector<int> DeepestFirstRanks(const Instructions& post_order, const Demands
 // Whether its results usually take the place of inputs that die with it.
 bool WorksInPlace(const Instruction& op) {
   return IsFusion(op, FusionKind::kLoop) || op.is(Opcode::kDynamicUpdateSlice) ||
-         op.is(Opcode::kScatter) || op.is(Opcode::kWhile) || op.is(Opcode::kAllReduce) ||
+         op.is(Opcode::kScatter) || op.is(Opcode::kWhile) || op.is(Opcode::kConditional) || op.is(Opcode::kAllReduce) ||
          op.is(Opcode::kCopy);
 }
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include <absl/container/flat_hash_set.h>
+
 #include "ir/analysis/projection.h"
 #include "ir/analysis/queries.h"
 #include "ir/ops/factors.h"
 #include "ir/partial_reduce.h"
 #include "ir/rewrite.h"
+#include "passes/pairs/pair_regions.h"
 
 namespace meshloom {
 namespace {
@@ -32,17 +35,26 @@ int64_t EvenPieces(int64_t size, int64_t wanted) {
   return wanted;
 }
 
+// The divisor of `size` nearest below `wanted`, however small.
+int64_t WholePieces(int64_t size, int64_t wanted) {
+  while (size % wanted != 0) --wanted;
+  return wanted;
+}
+
 // The reduced dimensions before `dim` survive the first stage whole, and `dim` as `pieces`.
 struct Cut {
   int64_t dim = 0;
   int64_t pieces = 1;
 };
 
-Cut ChooseCut(DimSpan dims, DimSpan reduced, int64_t wanted) {
+Cut ChooseCut(DimSpan dims, DimSpan reduced, int64_t wanted, bool may_pad) {
   size_t i = 0;
   for (; i + 1 < reduced.size() && dims[reduced[i]] <= wanted; ++i) wanted /= dims[reduced[i]];
   const int64_t size = dims[reduced[i]];
   const int64_t length = CeilDiv(size, EvenPieces(size, std::min(wanted, size)));
+  if (!may_pad && size % length != 0) {
+    return {reduced[i], i + 1 < reduced.size() ? size : WholePieces(size, std::min(wanted, size))};
+  }
   return {reduced[i], CeilDiv(size, length)};  // No piece is all padding.
 }
 
@@ -54,7 +66,7 @@ Instruction* PaddedPieces(Builder& b, Instruction* x, Instruction* fill, const C
   return b.Reshape(b.PadInDim(x, fill, cut.dim, 0, padding), dims);
 }
 
-bool Split(Builder& b, Instruction& reduce, const Target& target) {
+bool Split(Builder& b, Instruction& reduce, const Target& target, bool may_pad) {
   const int64_t wanted = PiecesWanted(Projection::OfReduce(reduce), target);
   if (wanted < 2) return false;
   const size_t count = reduce.operands().size() / 2;
@@ -65,7 +77,8 @@ bool Split(Builder& b, Instruction& reduce, const Target& target) {
 
   Dims reduced = reduce.as<DimensionsAttrs>().dimensions;
   std::ranges::sort(reduced);
-  const Cut cut = ChooseCut(inputs[0]->dims(), reduced, wanted);
+  const Cut cut = ChooseCut(inputs[0]->dims(), reduced, wanted, may_pad);
+  if (cut.pieces == 1 && cut.dim == reduced[0]) return false;
   Dims first, second;
   for (int64_t d : reduced) {
     if (d >= cut.dim) first.push_back(d + 1);
@@ -99,8 +112,19 @@ bool Split(Builder& b, Instruction& reduce, const Target& target) {
 }  // namespace
 
 absl::StatusOr<bool> SplitReductions(Module& module, PassContext& context) {
+  // A value that several ops read would have to be stored before it could be padded.
+  absl::flat_hash_set<const Instruction*> over_pairs;
+  for (const Computation* computation : module.ArrayComputations()) {
+    const Instructions order = computation->PostOrder();
+    const Dims sources = LargestSources(order);
+    for (const Instruction* op : order) {
+      if (op->is(Opcode::kReduce) && OutgrowsItsSources(*op->operand(0), sources)) {
+        over_pairs.insert(op);
+      }
+    }
+  }
   return RewriteEach(module, Opcode::kReduce, [&](Builder& b, Instruction& reduce) {
-    return Split(b, reduce, context.target);
+    return Split(b, reduce, context.target, /*may_pad=*/!over_pairs.contains(&reduce));
   });
 }
 

@@ -7,7 +7,6 @@
 #include "codegen/lowering/views.h"
 #include "ir/analysis/dataflow.h"
 #include "ir/analysis/strides.h"
-#include "runtime/host/overlap.h"
 
 namespace meshloom {
 
@@ -109,20 +108,41 @@ bool Frame::IsOwnTemporary(BufferId buffer) const {
          builder().program().buffers[buffer].kind == Buffer::Kind::kTemporary;
 }
 
+bool Frame::MayWrite(const View& view) {
+  return IsOwnTemporary(view.buffer) ||
+         (MayOverlapAny(view, outputs_by_buffer_[view.buffer]) && !MayOverlapAny(view, protected_));
+}
+
 bool Frame::CanOverwrite(const View& view, const Instruction* except) {
-  if (!IsOwnTemporary(view.buffer) && !MayOverlapAny(view, outputs_by_buffer_[view.buffer])) {
-    return false;
-  }
+  if (!MayWrite(view)) return false;
   std::vector<const Instruction*>& residents = residents_[view.buffer];
   std::erase_if(residents, [&](const Instruction* value) { return UsesLeft(*value) == 0; });
   return std::ranges::none_of(residents, [&](const Instruction* value) {
-    return value != except && MayOverlap(*views_[value->id()], view);
+    return value != except && MayOverlapInOneTrip(*views_[value->id()], view);
   });
 }
 
+bool Frame::Vacate(const View& view, int64_t worth, InstructionSpan inputs) {
+  if (!MayWrite(view)) return false;
+  std::vector<const Instruction*> moving = residents_[view.buffer];
+  std::erase_if(moving, [&](const Instruction* value) { return UsesLeft(*value) == 0; });
+  for (const Instruction* input : inputs) {
+    if (IsDefined(*input) && std::ranges::count(moving, input) == 0) moving.push_back(input);
+  }
+  std::erase_if(moving, [&](const auto* value) { return !MayOverlapInOneTrip(*views_[value->id()], view); });
+  for (const Instruction* value : moving) worth -= value->shape.byte_size();
+  if (worth <= 0 && !moving.empty()) return false;
+  for (const Instruction* value : moving) {
+    const View moved = builder().NewTemporary(value->shape, value->name, spaces().Of(*value));
+    builder().Copy(*std::exchange(views_[value->id()], moved), moved);
+    std::erase(residents_[view.buffer], value);
+    residents_[moved.buffer].push_back(value);
+  }
+  return true;
+}
+
 bool Frame::IsSpare(const View& view) {
-  return IsOwnTemporary(view.buffer) && view.is_dense() &&
-         view.byte_size() == builder().program().buffers[view.buffer].bytes && CanOverwrite(view);
+  return IsOwnTemporary(view.buffer) && IsWholeBuffer(view, builder().program()) && CanOverwrite(view);
 }
 
 const View* Frame::OutputFor(const Instruction& value) const {

@@ -54,6 +54,11 @@ class Frame {
 
   // Whether this frame may write `view`, and nothing but `except` still needs what is there.
   bool CanOverwrite(const View& view, const Instruction* except = nullptr);
+  // Makes `view` free to overwrite by moving what is still needed from it, and any of `inputs`, to
+  // new temporaries, if that takes fewer than `worth` bytes. Returns whether it is now free.
+  bool Vacate(const View& view, int64_t worth, InstructionSpan inputs = {});
+  // Says that `view` is needed after this frame, though it may share a buffer with an output.
+  void Protect(const View& view) { protected_.push_back(view); }
   // Whether `view` is all of a temporary of this frame, and one that nothing needs any more.
   bool IsSpare(const View& view);
 
@@ -67,11 +72,13 @@ class Frame {
 
  private:
   bool IsOwnTemporary(BufferId buffer) const;
+  bool MayWrite(const View& view);
 
   const Lowering& lowering_;
   Instructions post_order_;
   Instructions results_;
   std::vector<std::optional<View>> outputs_;
+  std::vector<View> protected_;
   BufferId first_own_buffer_;
   // By instruction id.
   std::vector<HostExpr> expressions_;

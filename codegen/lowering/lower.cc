@@ -44,9 +44,9 @@ void LowerUpdate(Frame& frame, const Instruction& op) {
   std::optional<View> array =
       old.is(Opcode::kUninitialized) ? frame.Reservation(op) : frame.ViewOf(old);
   if (array && SameElements(update, window_in(*array))) return frame.Define(op, *array);
-  if (!array || !array->is_dense() || !frame.CanOverwrite(window_in(*array))) {
+  if (!array || !array->is_dense() || !frame.Vacate(window_in(*array), array->byte_size())) {
     std::vector<View> busy = {update};
-    array = TakeOver(frame, old, &op, busy);
+    array = TakeOverToUpdate(frame, old, op, busy);
   }
   if (MayOverlap(update, window_in(*array))) {
     const View saved = frame.builder().NewTemporary(op.operand(1)->shape, "saved");

@@ -96,6 +96,7 @@ absl::Status LowerScatter(Frame& frame, const Instruction& scatter) {
       Complement(target.size(), Concat(attrs.inserted_window_dims, attrs.input_batching_dims));
   const Dims window = WindowInTarget(attrs, window_dims, updates, target.size());
 
+  for (size_t i = 0; i < count; ++i) ClearForUpdate(frame, *scatter.operand(i), scatter);
   std::vector<View> inputs;
   if (Product(updates) > 0) {
     inputs.push_back(builder.NewTemporary({ElementType::kS64, Pick(updates, row_dims)}, "offsets"));

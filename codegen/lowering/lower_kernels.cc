@@ -59,14 +59,16 @@ void ReuseAnInput(Frame& frame, KernelDraft& draft, size_t output, size_t output
 absl::StatusOr<KernelDraft> DraftUpdate(Frame& frame, const Instruction& fusion) {
   const Computation& body = *fusion.called[0];
   const Instruction& array = *body.root()->operand(0);
-  const std::vector<KernelOperand> operands = KernelOperands(frame, fusion);
+  const Instruction& old = *UpdatedInput(fusion, 0);
   // The kernel must not read what it overwrites.
+  ClearForUpdate(frame, old, fusion);
+  const std::vector<KernelOperand> operands = KernelOperands(frame, fusion);
   std::vector<View> busy;
   for (const Instruction* parameter : body.parameters()) {
     const auto* view = std::get_if<View>(&operands[parameter->as<ParameterAttrs>().number]);
     if (view && (parameter != &array || array.users().size() > 1)) busy.push_back(*view);
   }
-  const View updated = TakeOver(frame, *UpdatedInput(fusion, 0), &fusion, busy);
+  const View updated = TakeOverToUpdate(frame, old, fusion, busy);
   frame.Define(fusion, updated);
   if (body.root()->operand(1)->shape.element_count() == 0) return KernelDraft{};
   return EmitFusion(body, operands, {updated});

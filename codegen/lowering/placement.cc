@@ -4,6 +4,7 @@
 
 #include "codegen/lowering/views.h"
 #include "ir/analysis/dataflow.h"
+#include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
 #include "ir/ops/op_table.h"
 
@@ -18,7 +19,8 @@ bool NeedsDenseOperands(const Instruction& op) {
 // Follows a value forward to where it is wanted, and maps that place back.
 class HomeFinder {
  public:
-  explicit HomeFinder(Frame& frame) : frame_(frame) {}
+  explicit HomeFinder(Frame& frame, bool any_strides = false)
+      : frame_(frame), any_strides_(any_strides) {}
 
   std::optional<View> Of(const Instruction& value) {
     if (const View* output = frame_.OutputFor(value); output && frame_.CanOverwrite(*output)) {
@@ -27,12 +29,14 @@ class HomeFinder {
     for (const Instruction* user : value.users()) {
       if (--budget_ < 0) break;
       std::optional<View> home = Via(value, *user);
-      if (home && (home->is_dense() || OthersTakeStrides(value, *user))) return home;
+      if (home && (Suits(*home) || OthersTakeStrides(value, *user))) return home;
     }
     return std::nullopt;
   }
 
  private:
+  bool Suits(const View& home) const { return any_strides_ || home.is_dense(); }
+
   // A ring's transfers and matmuls take the strides of the array that they gather into.
   static bool OthersTakeStrides(const Instruction& value, const Instruction& leading) {
     return value.is(Opcode::kCollectivePermute) ||
@@ -43,7 +47,7 @@ class HomeFinder {
 
   std::optional<View> DenseHome(const Instruction* value) {
     std::optional<View> home = value != nullptr ? Of(*value) : std::nullopt;
-    return home && home->is_dense() ? home : std::nullopt;
+    return home && Suits(*home) ? home : std::nullopt;
   }
 
   View DenseHomeOrNew(const Instruction& value) {
@@ -73,8 +77,19 @@ class HomeFinder {
     return std::nullopt;
   }
 
+  // Updates that have yet to run, and that only lead to the next, will leave `array` where it is.
+  const Instruction& LatestVersion(const Instruction& array) const {
+    constexpr int kMostUpdates = 1024;
+    const Instruction* version = &array;
+    for (int i = 0; i < kMostUpdates && !frame_.IsDefined(*version); ++i) {
+      if (!version->is(Opcode::kDynamicUpdateSlice) || OnlyUser(*version) == nullptr) return array;
+      version = version->operand(0);
+    }
+    return frame_.IsDefined(*version) ? *version : array;
+  }
+
   std::optional<View> WindowOf(const Instruction& update) {
-    const Instruction& array = *update.operand(0);
+    const Instruction& array = LatestVersion(*update.operand(0));
     std::optional<View> whole;
     if (array.is(Opcode::kUninitialized)) {
       whole = frame_.Reservation(update);
@@ -90,8 +105,16 @@ class HomeFinder {
   }
 
   Frame& frame_;
+  bool any_strides_;
   int budget_ = 256;  // Bounds both the time and the recursion.
 };
+
+// Whether `held` is a window of a larger array, and `result` is to go back into just that window.
+bool GoesBackTo(Frame& frame, const View& held, const Instruction* result) {
+  if (result == nullptr || IsWholeBuffer(held, frame.builder().program())) return false;
+  const std::optional<View> home = HomeFinder(frame, /*any_strides=*/true).Of(*result);
+  return home && SameElements(*home, held);
+}
 
 }  // namespace
 
@@ -113,6 +136,24 @@ View TakeOver(Frame& frame, const Instruction& old, const Instruction* result,
   return TakeOverAll(frame, {&old}, {result}, busy)[0];
 }
 
+View TakeOverToUpdate(Frame& frame, const Instruction& old, const Instruction& update,
+                      std::vector<View>& busy) {
+  if (frame.IsDefined(old)) {
+    const View held = frame.ViewOf(old);
+    if (!MayOverlapAny(held, busy) && GoesBackTo(frame, held, &update)) {
+      return busy.emplace_back(held);
+    }
+  }
+  return TakeOver(frame, old, &update, busy);
+}
+
+void ClearForUpdate(Frame& frame, const Instruction& old, const Instruction& update) {
+  if (!frame.IsDefined(old) || !frame.ViewOf(old).is_dense()) return;
+  Instructions others = update.operands();
+  others.erase(std::ranges::find(others, &old));
+  frame.Vacate(frame.ViewOf(old), old.shape.byte_size(), others);
+}
+
 std::vector<View> TakeOverAll(Frame& frame, absl::Span<const Instruction* const> olds,
                               absl::Span<const Instruction* const> results,
                               std::vector<View>& busy) {
@@ -121,7 +162,8 @@ std::vector<View> TakeOverAll(Frame& frame, absl::Span<const Instruction* const>
   for (size_t i = 0; i < olds.size(); ++i) {
     if (olds[i]->is(Opcode::kUninitialized) || frame.host().Contains(*olds[i])) continue;
     const View& held = views[i] = frame.ViewOf(*olds[i]);
-    in_place[i] = held.is_dense() && frame.CanOverwrite(held) && !MayOverlapAny(held, busy);
+    in_place[i] = held.is_dense() && !MayOverlapAny(held, busy) &&
+                  (frame.CanOverwrite(held) || GoesBackTo(frame, held, results[i]));
     busy.push_back(held);
   }
   for (size_t i = 0; i < olds.size(); ++i) {

@@ -28,7 +28,16 @@ View Place(Frame& frame, const Instruction* value, const Shape& shape, std::vect
 View TakeOver(Frame& frame, const Instruction& old, const Instruction* result,
               std::vector<View>& busy);
 
-// The same for several arrays, none of which may be disturbed before it has been taken over.
+// The same for an update that can write through strides, and so can stay in a window of the array
+// that its result will go back into.
+View TakeOverToUpdate(Frame& frame, const Instruction& old, const Instruction& update,
+                      std::vector<View>& busy);
+
+// Moves away the small views of `old` that `update` or anything later reads, so that a few elements
+// are copied and not the array.
+void ClearForUpdate(Frame& frame, const Instruction& old, const Instruction& update);
+
+// TakeOver for several arrays, none of which may be disturbed before it has been taken over.
 std::vector<View> TakeOverAll(Frame& frame, absl::Span<const Instruction* const> olds,
                               absl::Span<const Instruction* const> results,
                               std::vector<View>& busy);

@@ -1,11 +1,23 @@
 #include "codegen/lowering/views.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/analysis/strides.h"
 #include "runtime/host/overlap.h"
 
 namespace meshloom {
+namespace {
+
+// The terms of `offset` that need counters, and the rest.
+std::pair<HostExpr, HostExpr> MovingAndFixed(const HostExpr& offset) {
+  if (offset.kind() == HostExpr::Kind::kAdd && !offset.operand(1).DependsOnCounters()) {
+    return {offset.operand(0), offset.operand(1)};
+  }
+  return {offset, 0};
+}
+
+}  // namespace
 
 View DenseView(BufferId buffer, const Shape& shape) {
   return {buffer, shape.type(), 0, shape.dims(), RowMajorStrides(shape.dims())};
@@ -44,8 +56,21 @@ bool SameElements(const View& a, const View& b) {
   return true;
 }
 
+bool IsWholeBuffer(const View& view, const HostProgram& program) {
+  return view.is_dense() && view.byte_size() == program.buffers[view.buffer].bytes;
+}
+
+bool MayOverlapInOneTrip(const View& a, const View& b) {
+  if (!MayOverlap(a, b)) return false;
+  if (!a.offset.DependsOnCounters() || !b.offset.DependsOnCounters()) return true;
+  const auto [a_moving, a_fixed] = MovingAndFixed(a.offset);
+  const auto [b_moving, b_fixed] = MovingAndFixed(b.offset);
+  return a_moving != b_moving || MayOverlap({a.buffer, a.type, a_fixed, a.dims, a.strides},
+                                            {b.buffer, b.type, b_fixed, b.dims, b.strides});
+}
+
 bool MayOverlapAny(const View& view, absl::Span<const View> others) {
-  return std::ranges::any_of(others, [&](const View& other) { return MayOverlap(view, other); });
+  return std::ranges::any_of(others, [&](const View& other) { return MayOverlapInOneTrip(view, other); });
 }
 
 }  // namespace meshloom

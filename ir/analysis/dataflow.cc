@@ -26,7 +26,7 @@ std::vector<const Instruction*> ResultValues(const Instruction& op) {
   return values;
 }
 
-const Instruction* UpdatedInput(const Instruction& op, int64_t result) {
+Instruction* UpdatedInput(const Instruction& op, int64_t result) {
   switch (op.opcode()) {
     case Opcode::kDynamicUpdateSlice:
     case Opcode::kScatter:
@@ -35,6 +35,10 @@ const Instruction* UpdatedInput(const Instruction& op, int64_t result) {
       return op.operand(1);
     case Opcode::kWhile:
       return IsLoopInvariant(op, result) ? nullptr : op.operand(0)->operand(result);
+    case Opcode::kConditional: {
+      const Instructions inputs = HandedOn(op, result);
+      return inputs.empty() ? nullptr : inputs[0];
+    }
     case Opcode::kFusion: {
       const Instruction& root = *op.called[0]->root();
       if (!root.is(Opcode::kDynamicUpdateSlice)) return nullptr;
@@ -43,6 +47,25 @@ const Instruction* UpdatedInput(const Instruction& op, int64_t result) {
     default:
       return nullptr;
   }
+}
+
+Instruction* UpdatedBy(const Instruction& value) {
+  if (!value.is(Opcode::kGetTupleElement)) return UpdatedInput(value, 0);
+  return UpdatedInput(*value.operand(0), value.as<TupleIndexAttrs>().index);
+}
+
+Instructions HandedOn(const Instruction& conditional, int64_t result) {
+  Instructions inputs;
+  for (size_t branch = 0; branch < conditional.called.size(); ++branch) {
+    const Instruction* returned = conditional.called[branch]->root()->operand(result);
+    const Instruction* first = returned;
+    while (const Instruction* old = UpdatedBy(*first)) first = old;
+    if (const std::optional<int64_t> index = StateIndex(*first)) {
+      inputs.insert(first == returned ? inputs.end() : inputs.begin(),
+                    conditional.operand(1 + branch)->operand(*index));
+    }
+  }
+  return inputs;
 }
 
 Instructions OutputsOf(const Computation& body) {

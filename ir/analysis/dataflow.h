@@ -18,7 +18,13 @@ Instructions InputsOf(const Instruction& op);
 std::vector<const Instruction*> ResultValues(const Instruction& op);
 
 // The array that `op` turns into its result number `result` by updating it, if any.
-const Instruction* UpdatedInput(const Instruction& op, int64_t result);
+Instruction* UpdatedInput(const Instruction& op, int64_t result);
+// The same for the result that `value` stands for.
+Instruction* UpdatedBy(const Instruction& value);
+
+// The arrays that some branch returns as this result: first those that it updates, and then those
+// that it leaves alone.
+Instructions HandedOn(const Instruction& conditional, int64_t result);
 
 // The elements of its root, or else the root.
 Instructions OutputsOf(const Computation& body);

@@ -58,17 +58,17 @@ std::optional<CountedLoop> CountBy(const Instruction& loop, const Instruction& c
                                    Comparison direction, const Instruction& bound) {
   const std::optional<int64_t> index = StateIndex(counter);
   if (!index) return std::nullopt;
-  const std::optional<int64_t> start = IntegerConstant(*loop.operand(0)->operand(*index));
-  const std::optional<int64_t> step = StepOf(loop, *index);
+  const std::optional<Progression> values = ProgressionOf(loop, *index);
   const std::optional<int64_t> limit = InvariantInteger(loop, bound);
-  if (!start || !step || !limit) return std::nullopt;
-  const std::optional<int64_t> trips = CountTrips(direction, *step, *limit - *start);
+  if (!values || !limit) return std::nullopt;
+  const auto [start, step] = *values;
+  const std::optional<int64_t> trips = CountTrips(direction, step, *limit - start);
   if (!trips) return std::nullopt;
-  const int64_t last = *start + *trips * *step;
+  const int64_t last = start + *trips * step;
   const bool wraps = Literal::IntegerScalar(counter.type(), last).GetInteger(0) != last ||
                      (last < 0 && IsUnsigned(counter.type()));
   if (wraps) return std::nullopt;
-  return CountedLoop{.index = *index, .start = *start, .step = *step, .trips = *trips};
+  return CountedLoop{.index = *index, .start = start, .step = step, .trips = *trips};
 }
 
 bool IsReadByElement(const Instruction& tuple) {
@@ -94,6 +94,12 @@ bool HasFlatState(const Instruction& loop) {
   return loop.operand(0)->is(Opcode::kTuple) && loop.called[1]->root()->is(Opcode::kTuple) &&
          IsReadByElement(loop) && IsReadByElement(*loop.called[0]->parameters()[0]) &&
          IsReadByElement(*loop.called[1]->parameters()[0]);
+}
+
+std::optional<Progression> ProgressionOf(const Instruction& loop, int64_t index) {
+  const std::optional<int64_t> start = IntegerConstant(*loop.operand(0)->operand(index));
+  const std::optional<int64_t> step = start ? StepOf(loop, index) : std::nullopt;
+  return step ? std::optional(Progression{*start, *step}) : std::nullopt;
 }
 
 std::optional<CountedLoop> AsCountedLoop(const Instruction& loop) {

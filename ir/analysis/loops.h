@@ -18,6 +18,16 @@ bool IsLoopInvariant(const Instruction& loop, int64_t index);
 // element by element.
 bool HasFlatState(const Instruction& loop);
 
+// The values start, start + step, ... on successive trips.
+struct Progression {
+  int64_t start = 0;
+  int64_t step = 0;
+
+  bool operator==(const Progression&) const = default;
+};
+// Of an element of the state that starts as an integer constant and grows by another.
+std::optional<Progression> ProgressionOf(const Instruction& loop, int64_t index);
+
 // A while whose state element `index` takes the values start, start + step, ... for `trips` trips.
 struct CountedLoop {
   int64_t index = 0;

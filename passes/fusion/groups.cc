@@ -15,6 +15,9 @@ constexpr size_t kMaxKernelReads = 96;
 // How many earlier readers of an array a reader tries to join.
 constexpr size_t kSiblingWindow = 4;
 
+// From this size on, an array is not kept waiting only to save a launch.
+constexpr int64_t kLargeHistoryBytes = 1 << 20;
+
 struct Group {
   Instructions members;
   int64_t points = 0;
@@ -24,6 +27,7 @@ struct Group {
   bool has_dot = false;
   bool mergeable = false;
   bool awaits_transfer = false;
+  const Instruction* history = nullptr;  // A loop of which it reduces a large result.
 };
 
 class Grouper {
@@ -67,7 +71,12 @@ class Grouper {
     for (const Read& read : reads_[op->id()] = ReadsOf(*op, roles_)) {
       sources.push_back(read.source->id());
       readers_[read.source->id()].push_back(op);
-      group.awaits_transfer |= BehindViews(*read.source).is(Opcode::kCollectivePermute);
+      const Instruction& array = BehindViews(*read.source);
+      group.awaits_transfer |= array.is(Opcode::kCollectivePermute);
+      if (op->is(Opcode::kReduce) && array.is(Opcode::kGetTupleElement) &&
+          array.operand(0)->is(Opcode::kWhile) && array.shape.byte_size() >= kLargeHistoryBytes) {
+        group.history = array.operand(0);
+      }
     }
     dag_.AddVertex(op->id(), sources);
     vertices_.push_back(op);
@@ -104,13 +113,21 @@ class Grouper {
     }
   }
 
-  // Kernels that go through the same array from end to end can share the pass.
+  // Whether `op` reduces many more points than it reads, as a sum over all pairs does.
+  bool ReducesPairs(const Instruction& op) const {
+    return op.is(Opcode::kReduce) && std::ranges::all_of(reads_[op.id()], [&](const Read& read) {
+             return 4 * read.source->shape.element_count() <= IterationSize(op);
+           });
+  }
+
+  // Kernels that go through the same array from end to end can share the pass, and those that go
+  // through the same pairs can share the arithmetic.
   void MergeSiblings() {
     for (const Instruction* source : vertices_) {
       Instructions earlier;
       for (Instruction* reader : readers_[source->id()]) {
         if (!roles_[reader->id()].anchored || source->shape.rank() == 0 ||
-            IterationSize(*reader) != source->shape.element_count()) {
+            (IterationSize(*reader) != source->shape.element_count() && !ReducesPairs(*reader))) {
           continue;
         }
         for (const Instruction* other :
@@ -139,6 +156,7 @@ class Grouper {
     a.reads += b.reads;
     a.has_dot |= b.has_dot;
     a.awaits_transfer |= b.awaits_transfer;
+    if (a.history == nullptr) a.history = b.history;
     return true;
   }
 
@@ -151,6 +169,7 @@ class Grouper {
     }
     if (a.ops + b.ops > kMaxKernelOps || a.reads + b.reads > kMaxKernelReads) return false;
     if (a.points == 0 || b.points == 0) return false;
+    if (a.history != nullptr && b.history != nullptr && a.history != b.history) return false;
     if (a.has_dot || b.has_dot) {
       // A matmul that waited for a ring transfer could no longer hide it.
       return a.has_dot != b.has_dot && !a.reduction && !b.reduction && a.points == b.points &&

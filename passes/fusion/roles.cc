@@ -123,15 +123,24 @@ class RoleAssigner {
     if (!fusible || role.anchored) strides = RowMajorStrides(op.dims());
   }
 
-  // An update in place must not read the array, so one that does is computed first.
+  // An update in place must not read the array, as it is or as it was a few updates ago, so an
+  // operand that does is computed first.
   void SeparateUpdateFromItsTarget(const Instruction& update) {
-    const int id = update.operand(1)->id();
-    const bool reads_target = std::ranges::any_of(expressions_[id].leaves, [&](const auto& read) {
-      return &BehindViews(*read.first) == &BehindViews(*update.operand(0));
-    });
-    if (!reads_target) return;
-    roles_[id].inlined = false;
-    roles_[id].anchored = true;
+    constexpr size_t kMostVersions = 8;
+    std::vector<const Instruction*> versions;
+    for (const Instruction* old = update.operand(0); old != nullptr && versions.size() < kMostVersions;
+         old = UpdatedBy(*old)) {
+      versions.push_back(&BehindViews(*old));
+    }
+    for (const Instruction* operand : InstructionSpan(update.operands()).subspan(1)) {
+      const int id = operand->id();
+      const bool reads_target = std::ranges::any_of(expressions_[id].leaves, [&](const auto& read) {
+        return std::ranges::count(versions, &BehindViews(*read.first)) > 0;
+      });
+      if (!reads_target) continue;
+      roles_[id].inlined = false;
+      roles_[id].anchored = true;
+    }
   }
 
   Expression ExpressionOf(const Instruction& op) const {

@@ -1,6 +1,8 @@
 #include "passes/import/inline_calls.h"
 
+#include <algorithm>
 #include <ranges>
+#include <utility>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
@@ -8,6 +10,7 @@
 
 #include "ir/limits.h"
 #include "ir/ops/op_table.h"
+#include "passes/cse.h"
 
 namespace meshloom {
 namespace {
@@ -74,19 +77,41 @@ void PlaceBodies(const Module& module) {
   }
 }
 
-bool InlineAll(Module& module) {
-  bool changed = false;
-  for (Computation* caller : module.PostOrder()) {
-    for (Instruction* call : caller->PostOrder()) {
-      if (!IsInlined(*call)) continue;
-      const int first_id = caller->id_bound();
-      call->ReplaceWith(InlineInto(*caller, *call->called[0], call->operands()));
-      PlaceUnder(*call, *caller, first_id);
-      caller->Remove(call);
-      changed = true;
-    }
+void InlineCallsOf(Computation& caller) {
+  for (Instruction* call : caller.PostOrder()) {
+    if (!IsInlined(*call)) continue;
+    const int first_id = caller.id_bound();
+    call->ReplaceWith(InlineInto(caller, *call->called[0], call->operands()));
+    PlaceUnder(*call, caller, first_id);
+    caller.Remove(call);
   }
-  return changed;
+}
+
+// Callees first. One that outgrows the whole module holds copies of the same code, so from then on
+// those that compute the same value are merged before they are copied again.
+absl::StatusOr<bool> InlineAll(Module& module) {
+  const std::vector<Computation*> computations = module.PostOrder();
+  absl::flat_hash_map<const Computation*, int64_t> sizes;
+  int64_t written = 0;
+  for (const Computation* each : computations) written += sizes[each] = each->PostOrder().size();
+  // Past this much copying, merging is not what will keep the module within the limit.
+  const int64_t patience = std::clamp<int64_t>(written * 4 * kMaxNesting, 1 << 17, kMaxInstructions);
+  int64_t copied = 0;
+  bool checked = false, merging = false;
+  for (Computation* caller : computations) {
+    int64_t copies = 0;
+    for (const Instruction* op : caller->PostOrder()) {
+      if (IsInlined(*op)) copies += sizes[op->called[0]];
+    }
+    if (copies == 0) continue;
+    copied += copies;
+    if (copied > patience && !std::exchange(checked, true)) MESHLOOM_TRY(CheckGrowth(module));
+    InlineCallsOf(*caller);
+    merging |= copies > written && caller != module.entry();
+    if (merging) MergeInlinedCopies(*caller);
+    sizes[caller] = caller->PostOrder().size();
+  }
+  return copied > 0;
 }
 
 bool UnshareControlFlow(Module& module) {
@@ -121,9 +146,9 @@ bool UnshareControlFlow(Module& module) {
 }  // namespace
 
 absl::StatusOr<bool> InlineCalls(Module& module, PassContext& /*context*/) {
-  MESHLOOM_TRY(CheckGrowth(module));
-  const bool inlined = InlineAll(module);
+  MESHLOOM_ASSIGN(const bool inlined, InlineAll(module));
   module.RemoveUnreachableComputations();
+  MESHLOOM_TRY(CheckGrowth(module));
   const bool unshared = UnshareControlFlow(module);
   PlaceBodies(module);
   return unshared || inlined;

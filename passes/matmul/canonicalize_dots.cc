@@ -31,44 +31,6 @@ Dims ResultOrder(const Instruction& dot) {
   return order;
 }
 
-void ReplaceWithReduction(Builder& b, Instruction& dot) {
-  const DotAttrs& attrs = dot.as<DotAttrs>();
-  const bool of_doubles = IsFloat(dot.type()) && (dot.operand(0)->type() == ElementType::kF64 ||
-                                                  dot.operand(1)->type() == ElementType::kF64);
-  const ElementType type = of_doubles ? ElementType::kF64 : ComputeType(dot.type());
-  const Dims space = Concat(dot.dims(), Pick(dot.operand(0)->dims(), attrs.lhs_contracting));
-  const Dims batch = Sequence(0, attrs.lhs_batch.size());
-  const Dims contracting = Sequence(dot.shape.rank(), space.size());
-  const int64_t first_column = dot.operand(0)->shape.rank() - contracting.size();
-  const auto spread = [&](int operand, DimSpan other_dims, const Dims& to) {
-    Instruction* x = dot.operand(operand);
-    const Dims& own_batch = operand == 0 ? attrs.lhs_batch : attrs.rhs_batch;
-    const Dims free = Complement(x->shape.rank(), Concat(own_batch, other_dims));
-    x = b.Transpose(b.Convert(x, type), Concat(own_batch, free, other_dims));
-    return b.Broadcast(x, space, Concat(batch, to, contracting));
-  };
-  Instruction* lhs = spread(0, attrs.lhs_contracting, Sequence(batch.size(), first_column));
-  Instruction* rhs = spread(1, attrs.rhs_contracting, Sequence(first_column, dot.shape.rank()));
-  const bool logical = type == kPred;
-  Instruction* sum = b.Binary(logical ? Opcode::kAnd : Opcode::kMultiply, lhs, rhs);
-  Origin of_terms = dot.origin != nullptr ? *dot.origin : Origin();
-  of_terms.multiplies_terms = true;
-  sum->origin = std::make_shared<const Origin>(std::move(of_terms));
-  const Dims order = ResultOrder(dot);
-  sum = b.Transpose(sum, Concat(order, contracting));
-  if (!contracting.empty()) {
-    sum = b.Reduce(sum, b.Fill(Shape::Scalar(type), 0), contracting,
-                   b.Combiner(logical ? Opcode::kOr : Opcode::kAdd, type));
-  }
-  sum = b.Convert(sum, dot.type());
-  const Dims back = InversePermutation(order);
-  // The convolution's own transpose most often undoes that order, which would hide it from fusion.
-  if (Instruction* next = OnlyUser(dot); next != nullptr && next->is(Opcode::kTranspose)) {
-    next->ReplaceWith(b.Transpose(sum, Pick(back, next->as<DimensionsAttrs>().dimensions)));
-  }
-  dot.ReplaceWith(b.Transpose(sum, back));
-}
-
 // A library dot between conversions, or null if the types allow none.
 Instruction* WithLibraryTypes(Builder& b, const Instruction& dot, const Target& target) {
   Instruction* lhs = dot.operand(0);
@@ -193,6 +155,44 @@ bool Canonicalize(Builder& b, Instruction& original, const HostScalars& host,
 }
 
 }  // namespace
+
+void ReplaceWithReduction(Builder& b, Instruction& dot) {
+  const DotAttrs& attrs = dot.as<DotAttrs>();
+  const bool of_doubles = IsFloat(dot.type()) && (dot.operand(0)->type() == ElementType::kF64 ||
+                                                  dot.operand(1)->type() == ElementType::kF64);
+  const ElementType type = of_doubles ? ElementType::kF64 : ComputeType(dot.type());
+  const Dims space = Concat(dot.dims(), Pick(dot.operand(0)->dims(), attrs.lhs_contracting));
+  const Dims batch = Sequence(0, attrs.lhs_batch.size());
+  const Dims contracting = Sequence(dot.shape.rank(), space.size());
+  const int64_t first_column = dot.operand(0)->shape.rank() - contracting.size();
+  const auto spread = [&](int operand, DimSpan other_dims, const Dims& to) {
+    Instruction* x = dot.operand(operand);
+    const Dims& own_batch = operand == 0 ? attrs.lhs_batch : attrs.rhs_batch;
+    const Dims free = Complement(x->shape.rank(), Concat(own_batch, other_dims));
+    x = b.Transpose(b.Convert(x, type), Concat(own_batch, free, other_dims));
+    return b.Broadcast(x, space, Concat(batch, to, contracting));
+  };
+  Instruction* lhs = spread(0, attrs.lhs_contracting, Sequence(batch.size(), first_column));
+  Instruction* rhs = spread(1, attrs.rhs_contracting, Sequence(first_column, dot.shape.rank()));
+  const bool logical = type == kPred;
+  Instruction* sum = b.Binary(logical ? Opcode::kAnd : Opcode::kMultiply, lhs, rhs);
+  Origin of_terms = dot.origin != nullptr ? *dot.origin : Origin();
+  of_terms.multiplies_terms = true;
+  sum->origin = std::make_shared<const Origin>(std::move(of_terms));
+  const Dims order = ResultOrder(dot);
+  sum = b.Transpose(sum, Concat(order, contracting));
+  if (!contracting.empty()) {
+    sum = b.Reduce(sum, b.Fill(Shape::Scalar(type), 0), contracting,
+                   b.Combiner(logical ? Opcode::kOr : Opcode::kAdd, type));
+  }
+  sum = b.Convert(sum, dot.type());
+  const Dims back = InversePermutation(order);
+  // The convolution's own transpose most often undoes that order, which would hide it from fusion.
+  if (Instruction* next = OnlyUser(dot); next != nullptr && next->is(Opcode::kTranspose)) {
+    next->ReplaceWith(b.Transpose(sum, Pick(back, next->as<DimensionsAttrs>().dimensions)));
+  }
+  dot.ReplaceWith(b.Transpose(sum, back));
+}
 
 absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context) {
   const HostScalars host(module);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/builder.h"
 #include "target/pass.h"
 
 namespace meshloom {
@@ -20,5 +21,8 @@ namespace meshloom {
 // cuBLASLt's eight-bit matmuls need aligned rows and the contraction contiguous in both operands,
 // so for a GPU those are padded and transposed.
 absl::StatusOr<bool> CanonicalizeDots(Module& module, PassContext& context);
+
+// Replaces `dot` by a sum of elementwise products.
+void ReplaceWithReduction(Builder& b, Instruction& dot);
 
 }  // namespace meshloom

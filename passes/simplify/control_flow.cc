@@ -115,12 +115,37 @@ Dims CarriedElements(const Instruction& loop) {
   return indices;
 }
 
+bool CanRepack(const Instruction& loop) {
+  return HasOpenState(loop) && HasFlatState(loop) &&
+         std::ranges::none_of(loop.shape.elements(), &Shape::is_tuple);
+}
+
+// Other counters, such as the one that `fori_loop` adds to its scan's, are worked out from the one
+// that ends the loop. The host then knows them too.
+Instruction* MergeCounters(const Instruction& op, Builder& b) {
+  const std::optional<CountedLoop> counted = CanRepack(op) ? AsCountedLoop(op) : std::nullopt;
+  if (!counted || counted->step != 1) return nullptr;
+  const int64_t size = op.shape.elements().size();
+  const Shape& counter_shape = op.shape.elements()[counted->index];
+  Dims kept = Sequence(0, size);
+  std::erase_if(kept, [&](int64_t i) {
+    return i != counted->index && op.shape.elements()[i] == counter_shape && ProgressionOf(op, i);
+  });
+  if (kept.size() == size) return nullptr;
+  const auto remake = [&](int64_t index, Instruction* state, Builder& at) {
+    const Progression values = *ProgressionOf(op, index);
+    const auto number = [&](int64_t value) { return at.FillInteger(counter_shape, value); };
+    Instruction* counter = at.Element(state, std::ranges::find(kept, counted->index) - kept.begin());
+    Instruction* trip = at.Binary(kSubtract, counter, number(counted->start));
+    return at.Binary(kAdd, at.Binary(kMultiply, trip, number(values.step)), number(values.start));
+  };
+  const Repacking fewer = {.kept = kept, .remake = remake};
+  return Unpacked(RepackedLoop(op, fewer, b), size, fewer, b);
+}
+
 // Drops state that nothing needs, and constants that are only passed around.
 Instruction* ShrinkState(const Instruction& op, Builder& b) {
-  if (!HasOpenState(op) || !HasFlatState(op) ||
-      std::ranges::any_of(op.shape.elements(), &Shape::is_tuple)) {
-    return nullptr;
-  }
+  if (!CanRepack(op)) return nullptr;
   const Dims carried = CarriedElements(op);
   if (carried.size() == op.shape.elements().size()) return nullptr;
 
@@ -144,6 +169,7 @@ Rules ControlFlowRules() {
       {{kConditional}, KnownBranch},
       {{kWhile}, ShortLoop},
       {{kWhile}, ShrinkState},
+      {{kWhile}, MergeCounters},
   };
 }
 

@@ -12,8 +12,6 @@ using enum Opcode;
 
 constexpr int kMaxDepth = 2;
 
-double CarriedBound(const Scope& s) { return s.draw.real() ? kReal : kSmall; }
-
 std::vector<Value> SomeValues(Scope& s) {
   std::vector<Value> values(s.draw.Integer(1, 3));
   for (Value& value : values) value = s.Bounded(s.Any(), CarriedBound(s));
@@ -93,6 +91,24 @@ void Call(Scope& s) {
   KeepElements(s, s.b.Add(kCall, {input}, {}, {Body(s, input->shape, input->shape, true)}));
 }
 
+// Each function calls the one before twice, so that inlining has copies to merge.
+void RepeatedCalls(Scope& s) {
+  if (s.place.depth > 0 || !s.draw.Chance(0.5)) return;
+  Instruction* input = TupleOf(s, SomeValues(s));
+  Computation* callee = Body(s, input->shape, input->shape, true);
+  for (int level = 0; level < 4; ++level) {
+    Builder b(*s.b.computation().parent().AddComputation("twice"));
+    Instruction* argument = b.Parameter(input->shape);
+    Instruction* first = b.Add(kCall, {argument}, {}, {callee});
+    Instruction* second = b.Add(kCall, {s.draw.Chance(0.85) ? argument : first}, {}, {callee});
+    Instructions results = ResultsOf(b, first);
+    results.back() = b.Element(second, results.size() - 1);
+    b.computation().set_root(b.Tuple(results));
+    callee = &b.computation();
+  }
+  KeepElements(s, s.b.Add(kCall, {input}, {}, {callee}));
+}
+
 // Its operand is ready at some time that has nothing to do with its place in the chain.
 Instruction* Record(Scope& s, Instruction* token, const std::string& config) {
   const CustomCallAttrs attrs = {kRecordTarget, /*has_side_effect=*/true, config};
@@ -133,6 +149,8 @@ void Barrier(Scope& s) {
 
 }  // namespace
 
+double CarriedBound(const Scope& s) { return s.draw.real() ? kReal : kSmall; }
+
 Computation* CountsTo(Scope& s, const Shape& state, int64_t counter, int64_t limit, int64_t step) {
   Builder test(*s.b.computation().parent().AddComputation("test"));
   Instruction* count = test.Element(test.Parameter(state), counter);
@@ -142,7 +160,7 @@ Computation* CountsTo(Scope& s, const Shape& state, int64_t counter, int64_t lim
 }
 
 Makers ControlFlowMakers() {
-  return {{5, While}, {3, Conditional}, {1, Call}, {1, Barrier}, {5, Effect}};
+  return {{5, While}, {3, Conditional}, {1, Call}, {1, RepeatedCalls}, {1, Barrier}, {5, Effect}};
 }
 
 }  // namespace meshloom::random_programs

@@ -22,7 +22,7 @@ const Makers& AllMakers() {
     for (const Makers& family :
          {ElementwiseMakers(), MovementMakers(), ReductionMakers(), ContractionMakers(),
           ComputedOperandMakers(), ControlFlowMakers(), ManualMakers(), RealMakers(),
-          OrderedMakers(), ScannedMakers(), OffloadMakers()}) {
+          OrderedMakers(), ScannedMakers(), OffloadMakers(), InPlaceMakers(), PairMakers()}) {
       for (const Maker& maker : family) makers->insert(makers->end(), maker.weight, maker);
     }
     return makers;

@@ -122,6 +122,8 @@ Makers RealMakers();
 Makers OrderedMakers();
 Makers ScannedMakers();
 Makers OffloadMakers();
+Makers InPlaceMakers();
+Makers PairMakers();
 
 // A scalar computation with one parameter of each type.
 std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types);
@@ -135,6 +137,8 @@ Computation* LastNonZero(Scope& s, ElementType type);
 // A commutative op that `type` can be reduced by, exactly.
 Opcode AnyCombiner(Draw& draw, ElementType type);
 
+// The bound on what enters and leaves a loop or a branch.
+double CarriedBound(const Scope& s);
 // The condition of a loop whose state has a counter as its element number `counter`.
 Computation* CountsTo(Scope& s, const Shape& state, int64_t counter, int64_t limit, int64_t step);
 
