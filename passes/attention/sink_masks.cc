@@ -121,8 +121,9 @@ class Recipes {
   static bool IsCheap(const Instruction& op) {
     using enum Opcode;
     if (op.is(kConstant)) return SplatValue(op).has_value();
-    // Masks by chunk or stride divide positions.
-    if (Has(op, kElementwise)) return !Has(op, kExpensive) || IsInteger(op.type());
+    // Masks by chunk or stride divide positions, and biases divide distances.
+    if (Has(op, kElementwise))
+      return !Has(op, kExpensive) || op.is(kDivide) || IsInteger(op.type());
     constexpr Opcode kFree[] = {kIota, kBroadcast, kReshape, kTranspose, kShardingConstraint};
     return std::ranges::count(kFree, op.opcode()) > 0;
   }

@@ -246,7 +246,8 @@ def test_f32_scores_of_bf16_heads(rounds_weights):
 @pytest.mark.parametrize("scale", [1.5, 10])
 def test_check_passes_peaked_attention(dtype, scale):
     def f(q, k, v):
-        return jax.nn.dot_product_attention(q, k, v, is_causal=True, scale=scale)
+        s = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=np.float32)
+        return mix(jax.nn.softmax(causal(s * scale)).astype(dtype), v)
 
     assert meshloom.jit(with_gradient(f)).check(*qkv(length=70, dtype=dtype))
 

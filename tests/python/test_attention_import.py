@@ -1,6 +1,7 @@
 """Attention as JAX exports it, behind cuDNN's calls, loops and concatenations, is fused and right."""
 
 import functools
+import inspect
 
 import numpy as np
 import pytest
@@ -137,12 +138,15 @@ def by_hand(q, k, v, softmax):
     return jnp.einsum("bnqk,bknd->bqnd", softmax(scores).astype(v.dtype), v)
 
 
+@pytest.mark.skipif(
+    "score_mod" not in inspect.signature(cudnn.dot_product_attention).parameters,
+    reason="this JAX has no score_mod",
+)
 def test_cudnn_score_mod():
-    check(
-        functools.partial(cudnn.dot_product_attention, scale=0.25, score_mod=capped),
-        functools.partial(by_hand, softmax=lambda s: jax.nn.softmax(capped(s))),
-        qkv(),
-    )
+    f = functools.partial(cudnn.dot_product_attention, scale=0.25, score_mod=capped)
+    check(f, functools.partial(by_hand, softmax=lambda s: jax.nn.softmax(capped(s))), qkv())
+    with pytest.raises(meshloom.Error, match="gradient of a score_mod"):
+        meshloom.compile(export(with_gradient(f), *qkv()))
 
 
 def split_by_example_and_head():
@@ -171,7 +175,6 @@ def test_cudnn_refusals():
     refused(call(dropout_rate=0.1), r"fmhaSoftmaxDropout is not supported.*random bits")
     refused(call(sliding_window_length=4), "window without a causal mask")
     refused(call(mask_type=cudnn.MaskType.ALIBI), "ALIBI")
-    refused(call(score_mod=capped), "gradient of a score_mod")
     refused(export(library("cudnn"), *qkv(), in_shardings=split_by_example_and_head()), "shard_map")
     plain = call()
     for old, new, why in [
