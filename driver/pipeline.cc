@@ -44,10 +44,19 @@ Passes PipelineBeforeOverlap() {
   });
 }
 
-Passes PipelineAfterOverlap() {
+Passes PipelineAfterOverlap() { return Chain({PipelineThroughMemory(), PipelineAfterMemory()}); }
+
+Passes PipelineThroughMemory() {
   return Chain({
       RingStage(),
       SimplifyStage(),
+      // After the rings are made, so that a dot that is made again sums in the same order.
+      MemoryStage(),
+  });
+}
+
+Passes PipelineAfterMemory() {
+  return Chain({
       // After overlapping, which takes collectives of one array only.
       CombineStage(),
       LayoutStage(),

@@ -14,6 +14,9 @@ Passes CompilePipeline();
 // The same in parts, around OverlapStage, which is tried with several plans.
 Passes PipelineBeforeOverlap();
 Passes PipelineAfterOverlap();
+// The last of those in turn, split where the plan has done all that it does to save memory.
+Passes PipelineThroughMemory();
+Passes PipelineAfterMemory();
 
 // Each pass of the pipeline once, in the order that they first run.
 Passes AllPasses();

@@ -5,8 +5,7 @@
 #include <absl/strings/str_format.h>
 
 #include "backend_gpu/cuda_backend.h"
-#include "driver/host_program.h"
-#include "driver/plan_search.h"
+#include "driver/plan/plan_search.h"
 #include "driver/units.h"
 #include "ir/analysis/donations.h"
 #include "ir/text/printer.h"
@@ -54,15 +53,10 @@ absl::StatusOr<Graph> BuildGraph(const CompileJob& job, const Passes& passes,
 
 absl::StatusOr<Program> CompileWhetherItFits(CompileJob job, const PassHooks& hooks) {
   MESHLOOM_ASSIGN(PlannedGraph planned, BuildPlannedGraph(job, hooks));
-  const Module& module = *planned.graph.module;
   Program program = {.job = std::move(job),
-                     .feedback = Feedback(module),
+                     .host = std::move(planned.host),
+                     .feedback = Feedback(*planned.graph.module),
                      .remarks = std::move(planned.graph.remarks)};
-  if (!planned.host) {
-    PassContext context = {program.job.target, program.job.options, program.remarks};
-    MESHLOOM_ASSIGN(planned.host, BuildHostProgram(module, context));
-  }
-  program.host = *std::move(planned.host);
   MESHLOOM_TRY(Verify(program.host, program.remarks));
   WarnIfTooLarge(program);
   return program;
@@ -82,12 +76,11 @@ absl::Status CheckMemoryLimit(const Program& program) {
   return BadInput(MemoryNeeded(counts), ", which is above the memory limit of ", BytesText(*limit));
 }
 
-int64_t MemoryAllowed(const Program& program) {
-  const Target& target = program.job.target;
+int64_t MemoryAllowed(const CompileJob& job, int64_t device_count) {
+  const Target& target = job.target;
   const int64_t sharers =
-      target.is_cuda() ? 1 : std::min<int64_t>(program.host.device_count, target.devices_per_node);
-  return std::min(target.memory_bytes / sharers,
-                  program.job.options.memory_limit.value_or(INT64_MAX));
+      target.is_cuda() ? 1 : std::min<int64_t>(device_count, target.devices_per_node);
+  return std::min(target.memory_bytes / sharers, job.options.memory_limit.value_or(INT64_MAX));
 }
 
 absl::Status CompileKernels(Program& program) {

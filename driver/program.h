@@ -43,7 +43,10 @@ absl::StatusOr<Program> CompileWhetherItFits(CompileJob job, const PassHooks& ho
 absl::Status CheckMemoryLimit(const Program& program);
 
 // What a device may use: its share of the target's memory, or the limit if that is less.
-int64_t MemoryAllowed(const Program& program);
+int64_t MemoryAllowed(const CompileJob& job, int64_t device_count);
+inline int64_t MemoryAllowed(const Program& program) {
+  return MemoryAllowed(program.job, program.host.device_count);
+}
 
 // Adds machine code, if the target needs some and the program has none yet. It is an Unavailable
 // error if this machine lacks the compiler.

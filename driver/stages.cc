@@ -5,8 +5,10 @@
 #include "ir/ops/decompose.h"
 #include "passes/attention/fuse_attention.h"
 #include "passes/attention/plan_attention.h"
+#include "passes/attention/reuse_attention.h"
 #include "passes/attention/sink_masks.h"
 #include "passes/attention/split_joined_scores.h"
+#include "passes/attention/unstack_scores.h"
 #include "passes/cse.h"
 #include "passes/dce.h"
 #include "passes/expand_cumulative_inits.h"
@@ -29,6 +31,8 @@
 #include "passes/matmul/pad_matmuls.h"
 #include "passes/matmul/split_contractions.h"
 #include "passes/matmul/store_padded_inputs.h"
+#include "passes/memory/block_rows.h"
+#include "passes/memory/recompute.h"
 #include "passes/offload/legalize_host_arrays.h"
 #include "passes/offload/place_arrays.h"
 #include "passes/order.h"
@@ -120,9 +124,12 @@ Passes ExpandStage() {
 
 Passes AttentionStage() {
   return {
+      // First, so that the others see both loops' softmaxes.
+      {"unstack-scores", UnstackScores},
       {"sink-masks", SinkMasks, kCountsReaders},
       {"split-joined-scores", SplitJoinedScores, kCountsReaders},
       {"fuse-attention", FuseAttention, kCountsReaders},
+      {"reuse-attention", ReuseAttention, kCountsReaders},
   };
 }
 
@@ -179,6 +186,14 @@ Passes RingStage() {
   };
 }
 
+Passes MemoryStage() {
+  return {
+      {"recompute", Recompute},
+      // Last, because a row-wise region may only now have come together.
+      {"block-rows", BlockRows},
+  };
+}
+
 Passes LayoutStage() {
   return MakeStage(ModuleStage::kLaidOut, {{"plan-attention", PlanAttention, kCountsReaders}},
                    {
@@ -207,10 +222,10 @@ Passes FusionStage() {
           {"split-reductions", SplitReductions,
            kCountsReaders},                        // Some dots have just become reductions.
           {"cse", EliminateCommonSubexpressions},  // Dots that need the same copy share it.
-          {"remove-barriers", RemoveBarriers},
+          {"fuse-library-epilogues", FuseLibraryEpilogues, kCountsReaders},
+          {"remove-barriers", RemoveBarriers},  // They have ended epilogues.
           {"legalize-host-arrays", LegalizeHostArrays},
           {"unshare-fills", UnshareFills, kCountsReaders},  // After the last cse.
-          {"fuse-library-epilogues", FuseLibraryEpilogues, kCountsReaders},
           // Last, because a fusion hides its ops from other passes.
           {"fuse", Fuse},
       });

@@ -28,6 +28,7 @@ Passes CollectiveStage();
 Passes UpdateStage();
 Passes OverlapStage();  // The passes that a Plan steers.
 Passes RingStage();
+Passes MemoryStage();
 Passes CombineStage();
 Passes LayoutStage();
 Passes FusionStage();

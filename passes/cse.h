@@ -14,8 +14,9 @@ namespace meshloom {
 // from constants alone stay apart too, so that each copy can take the sharding of its reader.
 absl::StatusOr<bool> EliminateCommonSubexpressions(Module& module, PassContext& context);
 
-// The same for one computation whose calls have just been inlined, so that it stays small. This also
-// merges the copies of one loop, branch, tuple or barrier, and long chains built from constants.
+// The same for one computation whose calls have just been inlined, so that it stays small. This
+// also merges the copies of one loop, branch, tuple or barrier, and long chains built from
+// constants.
 void MergeInlinedCopies(Computation& computation);
 
 }  // namespace meshloom

@@ -37,11 +37,11 @@ struct Demands {
   struct Node {
     bool free = false;  // Takes no time, so goes as soon as it can.
     int array = -1;
-    int window = -1;        // The fixed slice of the array that this lies in, or else the array.
+    int window = -1;         // The fixed slice of the array that this lies in, or else the array.
     int first_version = -1;  // The array, before the updates that led to this.
-    int64_t bytes = 0;      // Of the array that this names, if it is a temporary.
-    int64_t allocates = 0;  // Bytes of its results.
-    bool outlives = false;  // The computation returns the array.
+    int64_t bytes = 0;       // Of the array that this names, if it is a temporary.
+    int64_t allocates = 0;   // Bytes of its results.
+    bool outlives = false;   // The computation returns the array.
     std::vector<int> reads;
     std::vector<int> readers;
     std::vector<int> window_readers;
@@ -167,8 +167,8 @@ std::vector<int> DeepestFirstRanks(const Instructions& post_order, const Demands
 // Whether its results usually take the place of inputs that die with it.
 bool WorksInPlace(const Instruction& op) {
   return IsFusion(op, FusionKind::kLoop) || op.is(Opcode::kDynamicUpdateSlice) ||
-         op.is(Opcode::kScatter) || op.is(Opcode::kWhile) || op.is(Opcode::kConditional) || op.is(Opcode::kAllReduce) ||
-         op.is(Opcode::kCopy);
+         op.is(Opcode::kScatter) || op.is(Opcode::kWhile) || op.is(Opcode::kConditional) ||
+         op.is(Opcode::kAllReduce) || op.is(Opcode::kCopy);
 }
 
 // Follows `ranks`, but runs an instruction at once if that releases at least `eagerness` times

@@ -4,7 +4,7 @@
 
 #include "backend_gpu/cuda_backend.h"
 #include "driver/json_reports.h"
-#include "driver/plan_search.h"
+#include "driver/plan/plan_search.h"
 #include "driver/stopwatch.h"
 #include "driver/units.h"
 #include "ir/text/printer.h"

@@ -129,7 +129,8 @@ bool Frame::Vacate(const View& view, int64_t worth, InstructionSpan inputs) {
   for (const Instruction* input : inputs) {
     if (IsDefined(*input) && std::ranges::count(moving, input) == 0) moving.push_back(input);
   }
-  std::erase_if(moving, [&](const auto* value) { return !MayOverlapInOneTrip(*views_[value->id()], view); });
+  std::erase_if(
+      moving, [&](const auto* value) { return !MayOverlapInOneTrip(*views_[value->id()], view); });
   for (const Instruction* value : moving) worth -= value->shape.byte_size();
   if (worth <= 0 && !moving.empty()) return false;
   for (const Instruction* value : moving) {
@@ -142,7 +143,8 @@ bool Frame::Vacate(const View& view, int64_t worth, InstructionSpan inputs) {
 }
 
 bool Frame::IsSpare(const View& view) {
-  return IsOwnTemporary(view.buffer) && IsWholeBuffer(view, builder().program()) && CanOverwrite(view);
+  return IsOwnTemporary(view.buffer) && IsWholeBuffer(view, builder().program()) &&
+         CanOverwrite(view);
 }
 
 const View* Frame::OutputFor(const Instruction& value) const {

@@ -38,7 +38,8 @@ std::vector<View> PlaceBranchResults(Frame& frame, const Instruction& conditiona
       if (is_clear(held) && frame.CanOverwrite(held)) return held;
     }
     return frame.builder().NewTemporary(conditional.shape.elements()[i],
-                                        results[i] ? results[i]->name : "unused", frame.spaces().Of(conditional, i));
+                                        results[i] ? results[i]->name : "unused",
+                                        frame.spaces().Of(conditional, i));
   };
   for (size_t i = 0; i < results.size(); ++i) busy.push_back(place(i));
   busy.erase(busy.begin());
@@ -113,7 +114,7 @@ absl::Status LowerConditional(Frame& frame, const Instruction& conditional) {
   for (size_t branch = 0; branch < inputs.size(); ++branch) {
     MESHLOOM_TRY(LowerBlock(frame, *conditional.called[branch], inputs[branch],
                             {outputs.begin(), outputs.end()}, step.branches.emplace_back(), 0,
- ReadOnlyInputs(inputs[branch], outputs, frame.builder().program())));
+                            ReadOnlyInputs(inputs[branch], outputs, frame.builder().program())));
   }
   frame.builder().Emit(std::move(step));
   return absl::OkStatus();

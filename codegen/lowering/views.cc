@@ -70,7 +70,8 @@ bool MayOverlapInOneTrip(const View& a, const View& b) {
 }
 
 bool MayOverlapAny(const View& view, absl::Span<const View> others) {
-  return std::ranges::any_of(others, [&](const View& other) { return MayOverlapInOneTrip(view, other); });
+  return std::ranges::any_of(others,
+                             [&](const View& other) { return MayOverlapInOneTrip(view, other); });
 }
 
 }  // namespace meshloom

@@ -207,6 +207,14 @@ void FindRemarks(Explanation& out) {
       row.kind = remark.kind == Remark::Kind::kApplied ? "applied" : "declined";
       out.transfers.push_back(row);
     }
+    if (remark.pass == "memory-plan") out.plan_summary = remark.message;
+    if (remark.saved_bytes > 0) {
+      out.savings.push_back({.kind = remark.pass,
+                             .reason = remark.message,
+                             .origin = remark.origin,
+                             .bytes = remark.saved_bytes,
+                             .seconds = -*remark.gain_seconds});
+    }
     if (!remark.on_overlap) continue;
     row.kind = remark.kind == Remark::Kind::kApplied ? "overlapped" : "not overlapped";
     row.gain_seconds = remark.gain_seconds;

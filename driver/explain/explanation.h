@@ -40,10 +40,12 @@ struct Explanation {
   Findings host_copies;
   Findings work;  // Matmuls and kernels that take predicted time.
   Findings opaque_calls;
-  Findings holders;    // The buffers that are live when the most is.
-  Findings dots;       // Those next to a collective.
-  Findings attention;  // What is fused, and which scores are stored.
-  Findings transfers;  // Whether they cross trips, and run in two levels.
+  Findings holders;          // The buffers that are live when the most is.
+  Findings dots;             // Those next to a collective.
+  Findings attention;        // What is fused, and which scores are stored.
+  Findings transfers;        // Whether they cross trips, and run in two levels.
+  Findings savings;          // What is recomputed, offloaded or made in blocks.
+  std::string plan_summary;  // What those save and cost together.
   Findings warnings;
 };
 

@@ -68,6 +68,10 @@ Json TransferJson(const Finding& row) {
   return {{"applied", row.kind == "applied"}, {"reason", row.reason}};
 }
 
+Json SavingJson(const Finding& row) {
+  return {{"how", row.reason}, {"saved_bytes", row.bytes}, {"predicted_seconds", row.seconds}};
+}
+
 Json WorkJson(const Finding& row) {
   return {{"kind", row.kind},
           {"name", row.detail},
@@ -113,6 +117,8 @@ Json ReportJson(const Explanation& explanation, bool folded) {
           {"dots", table(explanation.dots, DotJson)},
           {"transfers", table(explanation.transfers, TransferJson)},
           {"attention", table(explanation.attention, AttentionJson)},
+          {"memory_plan", table(explanation.savings, SavingJson)},
+          {"memory_plan_summary", explanation.plan_summary},
           {"warnings", table(explanation.warnings, WarningJson)},
           {"opaque_calls", table(explanation.opaque_calls, OpaqueJson)},
           {"peak_memory", table(explanation.holders, HolderJson)},

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
@@ -23,8 +24,8 @@ class TextReport {
         all_rows_(all_rows) {}
 
   std::string Text() const {
-    return Headline() + Time() + Warnings() + Ops() + Attention() + Memory() + HostCopies() +
-           Collectives() + Transfers() + Dots() + Advice();
+    return Headline() + Time() + Warnings() + Ops() + Attention() + Memory() + Savings() +
+           HostCopies() + Collectives() + Transfers() + Dots() + Advice();
   }
 
  private:
@@ -106,6 +107,13 @@ class TextReport {
     return absl::StrCat("\nA device keeps ", BytesText(counts_.host_bytes),
                         " on the host, and copies ", BytesText(counts_.host_copy_bytes), "\n",
                         HostCopyTable(FoldLayers(explanation_.host_copies), Rows(4)));
+  }
+
+  std::string Savings() const {
+    Findings rows = FoldLayers(explanation_.savings);
+    if (rows.empty()) return "";
+    std::ranges::stable_sort(rows, std::greater(), &Finding::bytes);
+    return "\nTo fit in memory\n" + SavingTable(explanation_.plan_summary, rows, Rows(8));
   }
 
   std::string Collectives() const {

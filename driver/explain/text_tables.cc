@@ -95,6 +95,17 @@ std::string HolderTable(absl::Span<const Finding> rows, size_t limit) {
   });
 }
 
+std::string SavingTable(const std::string& summary, absl::Span<const Finding> rows, size_t limit) {
+  constexpr char kColumns[] = "  %9s %9s  %s";
+  return (summary.empty() ? "" : Wrapped("  ", summary)) +
+         Line(absl::StrFormat(kColumns, "saves", "takes", "the plan")) +
+         Table(rows, limit, [&](const Finding& row) {
+           return Line(absl::StrFormat(kColumns, BytesText(row.bytes), SecondsText(row.seconds),
+                                       absl::StrCat(row.reason, ": ", ShortName(row), " at ",
+                                                    ShortPlace(row), Times(row))));
+         });
+}
+
 std::string WorkTable(absl::Span<const Finding> rows, size_t limit) {
   return Table(rows, limit, [](const Finding& row) {
     return Line(absl::StrFormat("  %9s  %s for %s at %s%s: %s", SecondsText(row.seconds),

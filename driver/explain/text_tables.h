@@ -15,6 +15,7 @@ std::string Line(const std::string& text);
 std::string CollectiveTable(absl::Span<const Finding> rows, size_t limit);
 std::string HostCopyTable(absl::Span<const Finding> rows, size_t limit);
 std::string HolderTable(absl::Span<const Finding> rows, size_t limit);
+std::string SavingTable(const std::string& summary, absl::Span<const Finding> rows, size_t limit);
 std::string WorkTable(absl::Span<const Finding> rows, size_t limit);
 std::string RemarkTable(absl::Span<const Finding> rows, size_t limit);
 

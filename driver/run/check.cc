@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "driver/plan_search.h"
+#include "driver/plan/plan_search.h"
 #include "ir/evaluator/evaluator.h"
 #include "ir/text/printer.h"
 

@@ -332,7 +332,8 @@ std::string Text(const ConvolutionLabels& labels) {
 
 std::string Text(const RingDescriptor& ring) {
   return absl::StrCat("{groups=", Text(ring.groups), " direction=", Text(ring.direction),
-                      " chunks=", ring.chunks, ring.nodes > 1 ? absl::StrCat(" nodes=", ring.nodes) : "", "}");
+                      " chunks=", ring.chunks,
+                      ring.nodes > 1 ? absl::StrCat(" nodes=", ring.nodes) : "", "}");
 }
 
 template <typename T>

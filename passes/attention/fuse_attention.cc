@@ -63,9 +63,10 @@ class RegionFuser {
     Dims products;
     for (const Sweep& sweep : sweeps_) {
       results_.push_back(BuildSweep(context_, sweep));
-      const Instruction* op = results_.back()[0].value;
+      Instruction* op = results_.back()[0].value;
       if (op->is(Opcode::kGetTupleElement)) op = op->operand(0);
       MESHLOOM_TRY(b_.status());
+      op->hints.repeated = region_.members[0]->hints.repeated;
       products.push_back(op->as<AttentionAttrs>().products +
                          std::ranges::count_if(sweep.sums, [](const Sweep::Sum& sum) {
                            return sum.values != nullptr;

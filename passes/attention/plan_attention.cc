@@ -131,7 +131,7 @@ std::optional<std::string> WhyStoringPays(const std::vector<PlannedOp>& region,
   constexpr double kLeastGainSeconds = 200e-6;
   constexpr double kSmallGain = 1.2, kGreatGain = 2;
   constexpr int64_t kScoresToMatrices = 8, kMemoryToScores = 64;
-  const int64_t memory = context.options.memory_limit.value_or(context.target.memory_bytes);
+  if (!context.plan.stores_scores) return std::nullopt;
   double fused = 0, stored = 0;
   bool are_modest = true, fit_easily = true;
   for (const PlannedOp& planned : region) {
@@ -140,8 +140,8 @@ std::optional<std::string> WhyStoringPays(const std::vector<PlannedOp>& region,
     const AttentionShape shape = ShapeOf(planned.whole, context);
     are_modest &= 1.0 * shape.rows * shape.columns <=
                   1.0 * kScoresToMatrices * shape.depths[0] * (shape.rows + shape.columns);
-    fit_easily &=
-        Product(planned.whole.sizes) * ByteWidth(ElementType::kF32) <= memory / kMemoryToScores;
+    fit_easily &= Product(planned.whole.sizes) * ByteWidth(ElementType::kF32) <=
+                  context.target.memory_bytes / kMemoryToScores;
   }
   if (!fit_easily || fused <= (are_modest ? kSmallGain : kGreatGain) * stored + kLeastGainSeconds)
     return std::nullopt;

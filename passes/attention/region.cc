@@ -48,6 +48,8 @@ class RegionFinder {
     if (region_.members.size() > kMostMembers) Object("too many ops work on them");
     Classify(seed);
     if (region_.is_attention && region_.obstacle.empty()) Describe();
+    region_.is_only_stacked = is_stacked_ && region_.obstacle.empty();
+    if (is_stacked_) Object("a loop stacks them");
     return std::move(region_);
   }
 
@@ -118,7 +120,7 @@ class RegionFinder {
                             : "they pass into a loop, a branch or a checkpoint");
     } else if (user.is(Opcode::kDynamicUpdateSlice) &&
                &user.parent() != user.parent().parent().entry()) {
-      Object("the loop stacks them for its gradient, which jax.checkpoint on its body avoids");
+      is_stacked_ = true;
     } else {
       Object(absl::StrCat(Called(user), " reads them"));
     }
@@ -330,6 +332,7 @@ class RegionFinder {
   }
 
   Region region_;
+  bool is_stacked_ = false;
   ScoreAxes& axes_ = region_.axes;
   std::array<Dims, 2> sides_;  // The free axes of the first product's operands.
 };

@@ -59,6 +59,7 @@ struct Region {
   bool is_attention = false;
   // Why the scores must be stored. With one, the rest may be incomplete.
   std::string obstacle;
+  bool is_only_stacked = false;  // There is no other obstacle than that.
 
   bool IsProduct(const Instruction& op) const {
     return op.is(Opcode::kDot) && layouts.contains(&op);

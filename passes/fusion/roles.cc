@@ -128,8 +128,8 @@ class RoleAssigner {
   void SeparateUpdateFromItsTarget(const Instruction& update) {
     constexpr size_t kMostVersions = 8;
     std::vector<const Instruction*> versions;
-    for (const Instruction* old = update.operand(0); old != nullptr && versions.size() < kMostVersions;
-         old = UpdatedBy(*old)) {
+    for (const Instruction* old = update.operand(0);
+         old != nullptr && versions.size() < kMostVersions; old = UpdatedBy(*old)) {
       versions.push_back(&BehindViews(*old));
     }
     for (const Instruction* operand : InstructionSpan(update.operands()).subspan(1)) {

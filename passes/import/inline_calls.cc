@@ -95,7 +95,8 @@ absl::StatusOr<bool> InlineAll(Module& module) {
   int64_t written = 0;
   for (const Computation* each : computations) written += sizes[each] = each->PostOrder().size();
   // Past this much copying, merging is not what will keep the module within the limit.
-  const int64_t patience = std::clamp<int64_t>(written * 4 * kMaxNesting, 1 << 17, kMaxInstructions);
+  const int64_t patience =
+      std::clamp<int64_t>(written * 4 * kMaxNesting, 1 << 17, kMaxInstructions);
   int64_t copied = 0;
   bool checked = false, merging = false;
   for (Computation* caller : computations) {

@@ -25,7 +25,9 @@ std::optional<int64_t> StackToOverwrite(const Instruction& loop, int64_t written
   const auto can_take = [&](int64_t read) {
     const Instruction& array = *initial[read];
     return array.shape == initial[written]->shape && OnlyUser(array) != nullptr &&
-           ownership.MayOverwrite(array) && ownership.spaces().Of(loop, read) == ownership.spaces().Of(loop, written) && OrderOfReads(loop, read, host) == order;
+           ownership.MayOverwrite(array) &&
+           ownership.spaces().Of(loop, read) == ownership.spaces().Of(loop, written) &&
+           OrderOfReads(loop, read, host) == order;
   };
   for (size_t read = 0; read < initial.size() && result != nullptr; ++read) {
     if (ownership.HeirOf(*initial[read]) == result && can_take(read)) return read;

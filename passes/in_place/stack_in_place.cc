@@ -174,7 +174,9 @@ class Restacker {
       DropUnchangedParts(*original);
       stack_.ReplaceWith(Assembled(b_.Reshape(original, stack_.dims())));
       AddressSlices(b_, *original);
-    } else if (std::ranges::all_of(parts_, [](const StackPart& part) { return IsStoredAnyway(*part.value); }) && AreRuns()) {
+    } else if (std::ranges::all_of(
+                   parts_, [](const StackPart& part) { return IsStoredAnyway(*part.value); }) &&
+               AreRuns()) {
       stack_.ReplaceWith(Assembled(b_.Uninitialized(stack_.shape)));
     } else {
       return false;
@@ -284,7 +286,9 @@ absl::StatusOr<bool> StackInPlace(Module& module, PassContext& /*context*/) {
     Dims positions(computation->id_bound());
     for (size_t i = 0; i < order.size(); ++i) positions[order[i]->id()] = i;
     for (Instruction* op : order) {
-      if (!op->is(Opcode::kConcatenate) || op->shape.element_count() < 2 || ownership.spaces().OnHost(*op)) continue;
+      if (!op->is(Opcode::kConcatenate) || op->shape.element_count() < 2 ||
+          ownership.spaces().OnHost(*op))
+        continue;
       MESHLOOM_ASSIGN(const bool restacked, Restacker(*op, positions).Run(ownership));
       changed |= restacked;
     }

@@ -50,7 +50,8 @@ ElementType AccumulatorOf(const Instruction& reduce) {
 class PairSweep {
  public:
   // A sweep that is `apart` reads through barriers, so that cse leaves it its own ops.
-  PairSweep(const PairRegions& found, const PairRegion& region, const Instruction& first, bool apart)
+  PairSweep(const PairRegions& found, const PairRegion& region, const Instruction& first,
+            bool apart)
       : found_(found), pairs_(region.pairs), apart_(apart), b_(first) {}
 
   Instruction* Outer(const Instruction& reduce) {
@@ -82,7 +83,8 @@ class PairSweep {
                         reduce.type());
     }
     const int64_t dim = left[0];
-    if (Contains(reduced, dim)) return Outer(reduce, pins, left.subspan(1), Concat(folded, Dims{dim}));
+    if (Contains(reduced, dim))
+      return Outer(reduce, pins, left.subspan(1), Concat(folded, Dims{dim}));
     Instructions parts;
     for (pins[dim] = 0; pins[dim] < reduce.operand(0)->shape.dim(dim); ++pins[dim]) {
       parts.push_back(Outer(reduce, pins, left.subspan(1), folded));
@@ -123,7 +125,8 @@ class PairSweep {
     ++ops_;
     const OriginPtr outer = b_.origin();
     b_.set_origin(value.origin);
-    Instruction* part = FitsOneKernel() && IsRecomputed(value, pins) ? Recomputed(value, pins) : nullptr;
+    Instruction* part =
+        FitsOneKernel() && IsRecomputed(value, pins) ? Recomputed(value, pins) : nullptr;
     if (part == nullptr) part = Loaded(value, pins);
     b_.set_origin(outer);
     return built_[key] = part;

@@ -135,7 +135,8 @@ Instruction* MergeCounters(const Instruction& op, Builder& b) {
   const auto remake = [&](int64_t index, Instruction* state, Builder& at) {
     const Progression values = *ProgressionOf(op, index);
     const auto number = [&](int64_t value) { return at.FillInteger(counter_shape, value); };
-    Instruction* counter = at.Element(state, std::ranges::find(kept, counted->index) - kept.begin());
+    Instruction* counter =
+        at.Element(state, std::ranges::find(kept, counted->index) - kept.begin());
     Instruction* trip = at.Binary(kSubtract, counter, number(counted->start));
     return at.Binary(kAdd, at.Binary(kMultiply, trip, number(values.step)), number(values.start));
   };

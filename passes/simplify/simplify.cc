@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/ops/op_table.h"
+#include "passes/cse.h"
 #include "passes/dce.h"
 #include "passes/simplify/rules.h"
 
@@ -109,6 +110,13 @@ absl::StatusOr<bool> Simplify(Module& module, PassContext& /*context*/) {
     module.RemoveUnreachableComputations();
   }
   return round > 0;
+}
+
+absl::Status SimplifyAndShare(Module& module, PassContext& context) {
+  for (PassFunction* pass : {Simplify, EliminateCommonSubexpressions, RemoveDeadCode}) {
+    MESHLOOM_TRY(pass(module, context).status());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace meshloom

@@ -16,4 +16,7 @@ namespace meshloom {
 // opt-barrier are opaque.
 absl::StatusOr<bool> Simplify(Module& module, PassContext& context);
 
+// That, `cse` and `dce`: for a pass that has to see its own outcome tidy.
+absl::Status SimplifyAndShare(Module& module, PassContext& context);
+
 }  // namespace meshloom

@@ -139,7 +139,9 @@ def _with_memory_kinds(text: str, module: Any) -> str:
     ):
         if name not in main.attributes:
             continue
-        arrays = [a for a, t in zip(main.attributes[name], types, strict=True) if "token" not in str(t)]
+        arrays = [
+            a for a, t in zip(main.attributes[name], types, strict=True) if "token" not in str(t)
+        ]
         kinds = [a["mhlo.memory_kind"].value if "mhlo.memory_kind" in a else "" for a in arrays]
         if numbers := [str(i) for i, kind in enumerate(kinds) if kind.endswith("_host")]:
             header += f", {key}={{{','.join(numbers)}}}"
@@ -233,7 +235,9 @@ class Lowered:
         types = []
         for each, info in zip(self.types, program.results, strict=True):
             sharding = _abstract_layout(each.sharding, 0) or self._chosen(each.shape, info)
-            types.append(each._replace(sharding=_in_host_memory(sharding) if info.on_host else sharding))
+            types.append(
+                each._replace(sharding=_in_host_memory(sharding) if info.on_host else sharding)
+            )
         return Specialization(program, self.structure, types, self.constants)
 
     def _chosen(self, shape: tuple[int, ...], info: ArrayInfo) -> NamedSharding | None:
@@ -306,7 +310,9 @@ class Tracer:
             lowered = traced.lower(
                 lowering_platforms=(platform,), _private_parameters=_KEEP_WHAT_WE_RUN
             )
-            text = _with_memory_kinds(lowered.as_text("hlo", debug_info=True), lowered.compiler_ir())
+            text = _with_memory_kinds(
+                lowered.as_text("hlo", debug_info=True), lowered.compiler_ir()
+            )
 
         types = []
         avals = jax.tree.leaves(traced.out_avals)

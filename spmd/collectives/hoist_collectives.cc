@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/analysis/loops.h"
+#include "ir/loop_building.h"
 #include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 
@@ -90,7 +91,7 @@ bool Hoist(const RepeatingLoop& loop, PassContext& context) {
     op->ReplaceWith(carried.back());
   }
   carried.insert(carried.begin(), loop.updates().begin(), loop.updates().end());
-  loop.SetState(inits, carried);
+  SetLoopState(*loop.op, inits, carried);
   return true;
 }
 

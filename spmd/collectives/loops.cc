@@ -5,7 +5,6 @@
 
 #include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
-#include "ir/builder.h"
 
 namespace meshloom {
 namespace {
@@ -17,15 +16,6 @@ bool Repeats(const Instruction& op) {
 }
 
 }  // namespace
-
-void RepeatingLoop::SetState(InstructionSpan inits, InstructionSpan updates) const {
-  op->SetOperand(0, Builder(*op).Tuple(inits));
-  Instruction* old_root = body().root();
-  body().set_root(Builder(*old_root).Tuple(updates));
-  if (old_root->users().empty()) body().Remove(old_root);
-  op->shape = op->operand(0)->shape;
-  for (const Computation* called : op->called) called->parameters()[0]->shape = op->shape;
-}
 
 std::vector<RepeatingLoop> RepeatingLoops(const Module& module) {
   std::vector<RepeatingLoop> loops;

@@ -18,9 +18,6 @@ struct RepeatingLoop {
   Instruction* state() const { return body().parameters()[0]; }
   const Instructions& inits() const { return op->operand(0)->operands(); }
   const Instructions& updates() const { return body().root()->operands(); }
-
-  // Gives the loop another state. Instructions that read a changed element are left to the caller.
-  void SetState(InstructionSpan inits, InstructionSpan updates) const;
 };
 
 // Those that may make more than one trip, inner ones first. Collective matmuls are left out.

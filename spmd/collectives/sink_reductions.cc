@@ -9,6 +9,7 @@
 #include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
 #include "ir/dead_code.h"
+#include "ir/loop_building.h"
 #include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/collectives/matching.h"
@@ -130,7 +131,7 @@ absl::Status SinkOne(const RepeatingLoop& loop, int64_t index, const Accumulator
   updates.resize(inits.size());
   inits[slot] = outside.Broadcast(SumIdentity(outside, shape.type()), shape.dims());
   updates[slot] = running;
-  loop.SetState(inits, updates);
+  SetLoopState(*loop.op, inits, updates);
   // What is left would count as readers, and some of it has the state's old shape.
   RemoveDeadInstructions(loop.body());
   RemoveDeadInstructions(loop.op->parent());

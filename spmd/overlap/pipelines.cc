@@ -91,7 +91,8 @@ Instruction* GatherRing(Builder& builder, const Site& site, const Ring& ring) {
   auto step = [&](Builder& body, Instruction* distance, Instructions state,
                   InstructionSpan inputs) {
     for (int64_t lane = 0; lane < lanes; ++lane) {
-      Instruction* held = std::exchange(state[lane], ring.Advance(body, state[lane], lane, distance));
+      Instruction* held =
+          std::exchange(state[lane], ring.Advance(body, state[lane], lane, distance));
       readers.Read(body, inputs, absl::MakeSpan(state).subspan(lanes), held,
                    ring.PieceAt(body, lane, distance));
     }

@@ -127,12 +127,14 @@ class Estimator {
     const int64_t crossings = (ring.descriptor().nodes - 1) * chunks;
     if (crossings == 0) return seconds;
 
-    // The link runs ahead within a node. A whole lap follows the last crossing, or precedes the first.
+    // The link runs ahead within a node. A whole lap follows the last crossing, or precedes the
+    // first.
     const TransferCost slow = Transfer(ring, 1);
     const double fast_steps = ring.node_size() - 1;
     const double link_bound = crossings * (slow.seconds + fast_steps * transfer.seconds) +
                               chunks * fast_steps * std::max(piece, transfer.seconds) + piece;
-    return std::max(link_bound, seconds + crossings * (slow.interference_seconds - transfer.interference_seconds));
+    return std::max(link_bound, seconds + crossings * (slow.interference_seconds -
+                                                       transfer.interference_seconds));
   }
 
   const Site& site_;

@@ -46,7 +46,8 @@ Instruction* Ring::Advance(Builder& builder, Instruction* value, int64_t lane,
     Builder branch(*builder.computation().parent().AddComputation(nodes > 0 ? "between" : "within"),
                    builder.origin());
     Instruction* x = branch.Element(branch.Parameter(sent->shape, "sent"), 0);
-    branch.computation().set_root(branch.Tuple({branch.CollectivePermute(x, Pairs(lane, 1, nodes))}));
+    branch.computation().set_root(
+        branch.Tuple({branch.CollectivePermute(x, Pairs(lane, 1, nodes))}));
     branches.push_back(&branch.computation());
   }
   // A gather counts the distance that it leaves, and a sum the one that it reaches.
@@ -74,35 +75,8 @@ DevicePairs Ring::Pairs(int64_t lane, int64_t distance, int64_t nodes) const {
 }
 
 Instructions Ring::Loop(Builder& builder, const std::string& name, int64_t first,
-                        InstructionSpan carried, InstructionSpan fixed, Step step) const {
-  Instructions state = {builder.Index(first)};
-  state.insert(state.end(), carried.begin(), carried.end());
-  state.insert(state.end(), fixed.begin(), fixed.end());
-  Instruction* start = builder.Tuple(state);
-  Module& module = builder.computation().parent();
-
-  Builder test(*module.AddComputation(name + "_condition"), builder.origin());
-  Instruction* counted = test.Element(test.Parameter(start->shape, "state"), 0);
-  test.computation().set_root(
-      test.Compare(Comparison::kLt, counted, test.Index(first + size() - 1)));
-
-  Builder body(*module.AddComputation(name + "_body"), builder.origin());
-  Instruction* parameter = body.Parameter(start->shape, "state");
-  for (size_t i = 0; i < state.size(); ++i) state[i] = body.Element(parameter, i);
-  state[0]->name = "step";
-  const auto first_fixed = state.begin() + 1 + carried.size();
-  const Instructions next = step(body, state[0], {state.begin() + 1, first_fixed},
-                                 InstructionSpan(state).last(fixed.size()));
-  std::ranges::copy(next, state.begin() + 1);
-  state[0] = body.Binary(Opcode::kAdd, state[0], body.Index(1));
-  body.computation().set_root(body.Tuple(state));
-
-  Instruction* loop = builder.Add(Opcode::kWhile, {start}, WhileAttrs{descriptor_},
-                                  {&test.computation(), &body.computation()});
-  loop->name = name;
-  Instructions results;
-  for (size_t i = 0; i < carried.size(); ++i) results.push_back(builder.Element(loop, 1 + i));
-  return results;
+                        InstructionSpan carried, InstructionSpan fixed, TripFunction step) const {
+  return Repeat(builder, name, first, first + size() - 1, carried, fixed, step, {descriptor_});
 }
 
 }  // namespace meshloom::overlap

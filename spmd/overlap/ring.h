@@ -3,8 +3,8 @@
 // The schedule of a ring, and the loop that carries it out.
 //
 // Each shard travels as one or more lanes: a lane for each chunk and direction. In each step a lane
-// moves to the next device, so a ring of n takes n - 1 steps. With several nodes, one step of each lap
-// of a node also crosses to the next node, so the slow links carry only nodes - 1 of them.
+// moves to the next device, so a ring of n takes n - 1 steps. With several nodes, one step of each
+// lap of a node also crosses to the next node, so the slow links carry only nodes - 1 of them.
 
 #include <cstdint>
 #include <string>
@@ -12,6 +12,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "ir/loop_building.h"
 #include "spmd/overlap/cut.h"
 
 namespace meshloom::overlap {
@@ -42,14 +43,13 @@ class Ring {
     return builder.CollectivePermute(value, Pairs(lane, distance));
   }
   // The transfer of a trip of Loop.
-  Instruction* Advance(Builder& builder, Instruction* value, int64_t lane, Instruction* counter) const;
+  Instruction* Advance(Builder& builder, Instruction* value, int64_t lane,
+                       Instruction* counter) const;
 
   // Returns the carried values after `step` has run for counters in [first, first + size() - 1).
   // The loop's state is the counter, the carried values and the fixed ones, in that order.
-  using Step = absl::FunctionRef<Instructions(Builder&, Instruction* counter, Instructions carried,
-                                              InstructionSpan fixed)>;
   Instructions Loop(Builder& builder, const std::string& name, int64_t first,
-                    InstructionSpan carried, InstructionSpan fixed, Step step) const;
+                    InstructionSpan carried, InstructionSpan fixed, TripFunction step) const;
 
  private:
   // Upstream of rank r is rank r + Stride(lane), modulo the size.

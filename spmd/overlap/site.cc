@@ -149,7 +149,10 @@ Site FindSite(Instruction& collective, int first_new_id, const Dependences& depe
 
 Site SiteWithinNodes(const Site& whole, const NodeLevels& levels, int first_new_id,
                      const Dependences& dependences, const Replicas& replicas) {
-  Site site{.collective = whole.collective, .groups = levels.within, .nodes = levels.nodes(), .cut = whole.cut};
+  Site site{.collective = whole.collective,
+            .groups = levels.within,
+            .nodes = levels.nodes(),
+            .cut = whole.cut};
   site.cut.outer = levels.nodes();
   return whole.arrives ? SiteAfter(site, first_new_id, dependences, replicas)
                        : SiteBefore(site, first_new_id);

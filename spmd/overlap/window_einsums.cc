@@ -28,11 +28,11 @@ std::string Describe(const Site& site, const RingDescriptor& ring) {
   if (site.collective->is(Opcode::kAllReduce)) return absl::StrCat("in ", ring.chunks, " chunks");
   const bool both_ways = ring.direction == RingDescriptor::Direction::kBidirectional;
   const char* form = site.collective->is(Opcode::kAllToAll) ? "pairwise exchange" : "ring";
-  return absl::StrCat("in a ", both_ways ? "bidirectional " : "", form, " of ",
-                      ring.groups.group_size(),
-                      ring.chunks > 1 ? absl::StrCat(" with ", ring.chunks, " chunks") : "",
- ring.nodes > 1 ? absl::StrCat(" that laps each of ", ring.nodes, " nodes") : "",
-                      site.nodes > 1 ? absl::StrCat(" within each of ", site.nodes, " nodes") : "");
+  return absl::StrCat(
+      "in a ", both_ways ? "bidirectional " : "", form, " of ", ring.groups.group_size(),
+      ring.chunks > 1 ? absl::StrCat(" with ", ring.chunks, " chunks") : "",
+      ring.nodes > 1 ? absl::StrCat(" that laps each of ", ring.nodes, " nodes") : "",
+      site.nodes > 1 ? absl::StrCat(" within each of ", site.nodes, " nodes") : "");
 }
 
 void MarkTransfers(const Computation& computation, int32_t mark) {

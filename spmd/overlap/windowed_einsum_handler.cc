@@ -5,6 +5,7 @@
 
 #include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
+#include "ir/loop_building.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/overlap/ring.h"
 #include "spmd/overlap/site.h"
@@ -33,8 +34,10 @@ bool CarriesShardsOf(Instruction& op, const Instruction& gather) {
       PieceShape(gather.shape, Cut::Along(gather, GatheredDim(gather)), ring.pieces());
   return std::ranges::all_of(
       InstructionSpan(loop.updates()).subspan(1, ring.lanes()), [&](const Instruction* update) {
-        const bool passed = ring.descriptor().nodes == 1 ? update->is(Opcode::kCollectivePermute)
- : update->is(Opcode::kGetTupleElement) && update->operand(0)->is(Opcode::kConditional);
+        const bool passed = ring.descriptor().nodes == 1
+                                ? update->is(Opcode::kCollectivePermute)
+                                : update->is(Opcode::kGetTupleElement) &&
+                                      update->operand(0)->is(Opcode::kConditional);
         return passed && update->shape == lane;
       });
 }
@@ -116,12 +119,12 @@ absl::Status KeepGathered(const RepeatingLoop& loop, Instruction& gather) {
   for (int64_t lane = 0; lane < ring.lanes(); ++lane) {
     Instruction* piece = store.Read(body, updates[slot], lane, distance);
     ReplaceAll(ReadersOf(*loop.state(), 1 + lane), store.InUsualOrder(body, piece));
-    updates[slot] =
-        store.Write(body, updates[slot], ring.Advance(body, piece, lane, distance), lane, updates[0]);
+    updates[slot] = store.Write(body, updates[slot], ring.Advance(body, piece, lane, distance),
+                                lane, updates[0]);
     inits[1 + lane] = inits[0];
     updates[1 + lane] = distance;
   }
-  loop.SetState(inits, updates);
+  SetLoopState(*loop.op, inits, updates);
 
   Instruction* gathered = outside.Element(loop.op, slot);
   for (int64_t lane = 0; lane < ring.lanes(); ++lane) {

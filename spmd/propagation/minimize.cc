@@ -5,9 +5,9 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include "ir/analysis/min_cut.h"
 #include "spmd/axes.h"
 #include "spmd/costs.h"
-#include "spmd/propagation/min_cut.h"
 #include "spmd/propagation/search.h"
 #include "spmd/propagation/surroundings.h"
 

@@ -42,7 +42,7 @@ class Chooser {
   Chooser(const Body& body, const PassContext& context)
       : body_(body),
         costs_(body.loop.body().id_bound()),
-        budget_(kMemoryShare * context.options.memory_limit.value_or(context.target.memory_bytes)),
+        budget_(kMemoryShare * context.target.memory_bytes),
         footprint_(body.loop.op->shape.byte_size()),
         moves_{Phases(body)} {
     for (const Instruction* argument : body.loop.body().parent().entry()->parameters()) {

@@ -44,6 +44,7 @@ struct Settings {
   Passes passes;
   std::string target = "h100";
   CompileOptions options;
+  MemoryPlan memory;
   bool show_host = false;
   bool show_kernels = false;
   bool show_remarks = false;
@@ -77,6 +78,9 @@ bool ParseOption(absl::string_view word, Settings& settings) {
     auto& range = settings.integers.emplace();
     return absl::SimpleAtoi(low, &range.first) && absl::SimpleAtoi(high, &range.second);
   }
+  if (key == "byte-price") return absl::SimpleAtod(value, &settings.memory.byte_price);
+  if (key == "offload-share") return absl::SimpleAtod(value, &settings.memory.offload_share);
+  if (key == "row-blocks") return absl::SimpleAtoi(value, &settings.memory.row_blocks);
   if (key == "target") {
     settings.target = value.ends_with(".textproto") ? MESHLOOM_SOURCE_DIR "/" + value : value;
   } else if (word == "host" || word == "kernels") {
@@ -238,6 +242,7 @@ absl::StatusOr<std::string> RunFile(const fs::path& path, const std::string& inp
   MESHLOOM_ASSIGN(const auto before, job.module.NewGraph());
   Graph after = {before->Clone()};
   PassContext context = {job.target, job.options, after.remarks};
+  context.plan.memory = settings.memory;
   for (const Instruction* op : after.module->entry()->PostOrder()) {
     if (settings.hidden) context.plan.exposed_shares[op->origin] = 0;
   }

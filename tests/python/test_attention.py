@@ -173,6 +173,22 @@ def test_two_products_forward_and_five_back(name):
     assert products(attention_report(meshloom.jit(f), *qkv())) == expected
 
 
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_scan_stacks_no_weights_for_its_gradient(name):
+    def layers(q, k, v):
+        def layer(x, scale):
+            return SPELLINGS[name](x, k * scale, v + x).reshape(x.shape), None
+
+        return jax.lax.scan(layer, q, jnp.array([1.0, 0.5, 0.75]))[0]
+
+    f = with_gradient(layers)
+    assert_close(meshloom.jit(f)(*qkv()), jax.jit(f)(*qkv()))
+    report = attention_report(meshloom.jit(f), *qkv())
+    assert products(report) == [2, 2, 5]
+    reuses = any("forward loop's" in row["reason"] for row in report)
+    assert reuses == (name != "checkpoint")
+
+
 @pytest.mark.parametrize("name", DETOURS)
 def test_detours_stay_right(name):
     f = with_gradient(DETOURS[name])
@@ -290,18 +306,14 @@ def returns_weights(q, k, v):
 
 
 def stacks_weights(q, k, v):
-    def layers(q):
-        layer = SPELLINGS["library"]
-        return jax.lax.scan(lambda x, _: (layer(x, k, v), None), q, length=3)[0].sum()
-
-    return jax.grad(layers)(q)
+    return jax.lax.scan(lambda x, _: returns_weights(x, k, v), q, length=3)
 
 
 @pytest.mark.parametrize(
     ("f", "reason"),
     [
         (returns_weights, "they are a result"),
-        (stacks_weights, "the loop stacks them"),
+        (stacks_weights, "a loop stacks them"),
         (
             lambda q, k, v: jax.vmap(lambda n: mix(softmax(scores(q, k) + n), v))(jnp.arange(2.0)),
             "repeats them",

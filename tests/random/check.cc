@@ -1,9 +1,13 @@
 #include "driver/run/check.h"
 
+#include <cstdio>
+
 #include <absl/strings/str_join.h>
 
+#include "driver/plan/planner.h"
 #include "ir/rewrite.h"
 #include "ir/text/printer.h"
+#include "runtime/verifier/verifier.h"
 #include "tests/random/trial.h"
 
 namespace meshloom::random_programs {
@@ -43,11 +47,22 @@ class EffectLog {
   std::vector<std::vector<std::string>> calls_;
 };
 
+absl::StatusOr<Program> FollowPlan(const CompileJob& job, const Plan& plan) {
+  MESHLOOM_ASSIGN(Graph partitioned, BuildGraph(job, PipelineBeforeOverlap()));
+  const planning::Planner planner(job, std::move(partitioned));
+  MESHLOOM_ASSIGN(planning::Candidate candidate, planner.WithRings(plan));
+  MESHLOOM_ASSIGN(planning::Evaluation made,
+                  planner.Evaluate(std::move(candidate), PipelineAfterOverlap()));
+  MESHLOOM_TRY(Verify(made.host, made.graph.remarks));
+  return Program{
+      .job = job, .host = std::move(made.host), .remarks = std::move(made.graph.remarks)};
+}
+
 absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
   MESHLOOM_ASSIGN(const Target target, LoadTarget(TargetName(trial, backend)));
   CompileJob job = {{"random.hlo", Print(*trial.module)}, target, trial.options};
   if (trial.full_size) {
-    MESHLOOM_TRY(Compile(job).status());
+    MESHLOOM_TRY(CompileTrial(trial, job).status());
     return Verdict();
   }
   Trial pure = trial.Clone();
@@ -59,7 +74,7 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
     job.module = {"random.hlo", Print(*pure.module)};
     return CheckPasses(job, *pure.module, trial.arguments, allowed, options);
   }
-  MESHLOOM_ASSIGN(Program program, Compile(job));
+  MESHLOOM_ASSIGN(Program program, CompileTrial(trial, job));
   if (backend == BackendKind::kCuda) MESHLOOM_TRY(CompileKernels(program));
   EffectLog log(trial);
   options.custom_calls[kRecordTarget] = log.Handler();
@@ -76,6 +91,31 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
 }
 
 }  // namespace
+
+absl::StatusOr<Program> CompileTrial(const Trial& trial, CompileJob job) {
+  if (trial.memory_plan != MemoryPlan())
+    return FollowPlan(
+        job, {.collective_matmul = job.options.collective_matmul, .memory = trial.memory_plan});
+  MESHLOOM_ASSIGN(Program free, Compile(job));
+  if (!trial.memory_share) return free;
+  const Statistics counts = CountStatistics(free.host);
+  const int64_t limit = counts.memory_bytes() - (1 - *trial.memory_share) * counts.temp_bytes;
+  job.options.memory_limit = limit;
+  absl::StatusOr<Program> limited = Compile(job);
+  int64_t needed = 0;
+  if (!limited.ok() && std::sscanf(std::string(limited.status().message()).c_str(),
+                                   "each device needs %ld bytes", &needed) == 1) {
+    if (needed <= limit)
+      return InternalError("refused, though it fits: ", limited.status().message());
+    job.options.memory_limit = needed;
+    limited = Compile(job);
+  }
+  MESHLOOM_TRY(limited.status());
+  if (CountStatistics(limited->host).memory_bytes() > *job.options.memory_limit) {
+    return InternalError("the program is above its memory limit");
+  }
+  return limited;
+}
 
 bool Trial::DropEffects() {
   effects.clear();
@@ -97,11 +137,18 @@ absl::Status Check(const Trial& trial, BackendKind backend) {
 }
 
 std::string Flags(const Trial& trial, BackendKind backend) {
+  const MemoryPlan& plan = trial.memory_plan;
   const CollectiveMatmul mode = trial.options.collective_matmul;
-  return absl::StrCat("--target=", TargetName(trial, backend),
-                      mode == CollectiveMatmul::kAlways ? " --collective-matmul=always" : "",
-                      mode == CollectiveMatmul::kNever ? " --collective-matmul=never" : "",
-                      trial.options.duplicate_windowed_loops ? " --duplicate-windowed-loops" : "");
+  return absl::StrCat(
+      "--target=", TargetName(trial, backend),
+      mode == CollectiveMatmul::kAlways ? " --collective-matmul=always" : "",
+      mode == CollectiveMatmul::kNever ? " --collective-matmul=never" : "",
+      trial.options.duplicate_windowed_loops ? " --duplicate-windowed-loops" : "",
+      trial.memory_share ? absl::StrCat(", with ", *trial.memory_share, " of its temporaries") : "",
+      plan == MemoryPlan()
+          ? ""
+          : absl::StrCat(", with byte-price=", plan.byte_price,
+                         " offload-share=", plan.offload_share, " row-blocks=", plan.row_blocks));
 }
 
 }  // namespace meshloom::random_programs

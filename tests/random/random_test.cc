@@ -117,6 +117,21 @@ TEST(RandomPrograms, MoveTransfersAcrossTripsAndNodes) {
   }
 }
 
+TEST(RandomPrograms, SaveMemoryInEveryWay) {
+  std::string applied;
+  for (uint64_t seed = 1; seed <= 100; ++seed) {
+    Trial trial = *Generate(seed);
+    trial.memory_plan = {.byte_price = 1e3, .offload_share = 1e9, .row_blocks = 4};
+    const Program program =
+        *CompileTrial(trial, {{"random.hlo", Print(*trial.module)}, *LoadTarget("h100")});
+    for (const Remark& remark : program.remarks) applied += remark.message + "\n";
+  }
+  for (const char* form : {"recomputes [^ ]*\n", "recomputes [^ ]* in", "offloads [^ ]*\n",
+                           "offloads [^ ]* in", "makes [^ ]* in [0-9]+ blocks"}) {
+    EXPECT_THAT(applied, testing::ContainsRegex(form));
+  }
+}
+
 TEST(RandomPrograms, DependOnlyOnTheSeed) {
   EXPECT_EQ(Print(*Generate(7)->module), Print(*Generate(7)->module));
   EXPECT_NE(OpNames(*Generate(7)->module), OpNames(*Generate(8)->module));

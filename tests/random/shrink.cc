@@ -57,7 +57,9 @@ std::optional<bool> DropOption(Trial& trial, int64_t place) {
   if (place == 3) return trial.DropEffects();
   if (place == 4) return std::exchange(trial.small_nodes, false);
   if (place == 5) return !std::exchange(trial.module->host_arguments, {}).empty();
-  if (place > 6) return std::nullopt;
+  if (place == 6) return std::exchange(trial.memory_share, {}).has_value();
+  if (place == 7) return std::exchange(trial.memory_plan, {}) != MemoryPlan();
+  if (place > 8) return std::nullopt;
   return std::exchange(options.collective_matmul, CollectiveMatmul::kNever) !=
          CollectiveMatmul::kNever;
 }

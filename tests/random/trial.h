@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "driver/hardware.h"
+#include "driver/program.h"
 #include "target/pass.h"
 
 namespace meshloom::random_programs {
@@ -23,9 +25,14 @@ struct Trial {
   bool full_size = false;            // It has no data then, and is only compiled.
   std::vector<std::string> effects;  // The configs of the calls that each device makes, in order.
   bool small_nodes = false;          // Whether to plan for kSmallNodes, on any backend.
+  // At most one of these: a limit, as a share of the temporaries that it takes without one; or a
+  // plan to follow, whether or not that helps.
+  std::optional<double> memory_share;
+  MemoryPlan memory_plan;
 
   Trial Clone() const {
-    return {module->Clone(), arguments, options, for_gpu, seed, full_size, effects, small_nodes};
+    return {module->Clone(), arguments, options,     for_gpu,      seed,
+            full_size,       effects,   small_nodes, memory_share, memory_plan};
   }
   // Leaves the same results. Returns whether there were any.
   bool DropEffects();
@@ -44,6 +51,9 @@ inline constexpr uint64_t kAttentionPeriod = 12;
 inline bool IsAttention(uint64_t seed) { return seed % kAttentionPeriod == 0; }
 
 absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size = false);
+
+// Under the trial's plan or limit. A limit that is refused gives way to the size that is asked for.
+absl::StatusOr<Program> CompileTrial(const Trial& trial, CompileJob job);
 
 // Prints the program, compiles that text and runs it on `backend`, with poisoned memory and
 // shuffled streams. The results must equal the evaluator's for the program as generated, and

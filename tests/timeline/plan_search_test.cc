@@ -136,13 +136,15 @@ TEST(MemoryLimit, IsMetWhateverTheSizeOfTheModule) {
     s0 = f32[8] parameter(3))";
   for (int i = 1; i <= 5000; ++i) absl::StrAppend(&text, "\n s", i, " = sine(s", i - 1, ")");
   text += "\n ROOT t = tuple(y, b, s5000) }";
-  EXPECT_EQ(Outcome(text, kAuto).counts.windowed_loops, 0);
-  EXPECT_EQ(Outcome(text, kAuto, 600'000'000).counts.windowed_loops, 1);
+  const Outcome free(text, kAuto);
+  EXPECT_EQ(free.counts.windowed_loops, 0);
+  EXPECT_EQ(Outcome(text, kAuto, 600'000'000 + free.counts.workspace_bytes).counts.windowed_loops,
+            1);
 }
 
 // Without a loop, the gathered array fits in the memory of the result that is computed last.
 TEST(MemoryLimit, OverridesAlwaysWithAWarning) {
-  const std::string text = GatherBesideWork(8192, 8192);
+  const std::string text = GatherBesideWork(16384, 16384);
   const Outcome tight(text, kAlways, NeededBytes(text, kAlways));
   EXPECT_EQ(tight.counts.windowed_loops, 0);
   EXPECT_THAT(tight.remarks, Contains(Field(&Remark::kind, Remark::Kind::kWarning)));

@@ -24,8 +24,8 @@ Json Describe(const GpuCounts& gpu) {
           {"nccl_threads", gpu.nccl_threads},
           {"graph_launches", gpu.graph_launches},
           {"sent_bytes", gpu.sent_bytes},
-{"peak_bytes", gpu.peak_bytes},
-{"pinned_bytes", gpu.pinned_bytes}};
+          {"peak_bytes", gpu.peak_bytes},
+          {"pinned_bytes", gpu.pinned_bytes}};
 }
 
 Json Describe(const GlobalCounts& counts) {

@@ -87,6 +87,13 @@ absl::StatusOr<Trial> Generate(uint64_t seed, bool full_size) {
   trial.for_gpu = draw.Chance(full_size ? 0.9 : 0.3);
   trial.small_nodes = draw.Chance(0.3);
   if (draw.Chance(0.15)) module.host_arguments = draw.Subset(trial.arguments.size(), 0.5);
+  if (draw.Chance(0.15)) {
+    trial.memory_share = draw.OneOf({0.0, 0.3, 0.6, 0.9});
+  } else if (draw.Chance(0.5)) {
+    trial.memory_plan = {.byte_price = draw.OneOf({0.0, 2.0, 1e3, 1e9}),
+                         .offload_share = draw.OneOf({0.0, 0.0, 1.0, 1e9}),
+                         .row_blocks = draw.OneOf({0, 2, 4, 16})};
+  }
   if (full_size) trial.options.memory_limit = INT64_MAX;
   return trial;
 }

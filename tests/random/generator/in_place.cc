@@ -93,7 +93,8 @@ Instruction* NewVersion(Scope& s, Instruction* array) {
     return s.b.Select(s.Shaped(array->shape.WithType(ElementType::kPred)).op, array, other());
   }
   if (choice < 0.4) {
-    Instruction* test = s.b.Broadcast(s.Shaped(Shape::Scalar(ElementType::kPred)).op, array->dims());
+    Instruction* test =
+        s.b.Broadcast(s.Shaped(Shape::Scalar(ElementType::kPred)).op, array->dims());
     Instruction* changed = WithNewSlice(s, array);
     return s.draw.Chance(0.5) ? s.b.Select(test, changed, array) : s.b.Select(test, array, changed);
   }
@@ -112,7 +113,8 @@ Instruction* SomeState(Scope& s, const Dims& sizes) {
 void Branches(Scope& s) {
   if (s.place.depth >= 2) return;
   Instruction* first = SomeState(s, StateSizes(s));
-  for (Instruction* result : ThroughBranches(s, first, s.Shaped(first->shape, CarriedBound(s)).op)) {
+  for (Instruction* result :
+       ThroughBranches(s, first, s.Shaped(first->shape, CarriedBound(s)).op)) {
     s.Keep({result, CarriedBound(s)});
   }
 }
@@ -125,10 +127,9 @@ void ScanOverStack(Scope& s) {
   Instruction* stack = SomeState(s, StateSizes(s));
   const int64_t size = stack->shape.dim(0);
   const bool backwards = s.draw.Chance(0.3);
-  Instruction* initial =
-      s.b.Tuple({s.b.Index(0), s.b.Index(backwards ? size - 1 : 0), stack,
-                 s.Shaped(stack->shape, CarriedBound(s)).op,
-                 s.Shaped(stack->shape.WithDim(0, 1), CarriedBound(s)).op});
+  Instruction* initial = s.b.Tuple({s.b.Index(0), s.b.Index(backwards ? size - 1 : 0), stack,
+                                    s.Shaped(stack->shape, CarriedBound(s)).op,
+                                    s.Shaped(stack->shape.WithDim(0, 1), CarriedBound(s)).op});
   Scope inner = s.Inner(*s.b.computation().parent().AddComputation("body"));
   Instructions state = ResultsOf(inner.b, inner.b.Parameter(initial->shape));
   inner.Keep({state[4], CarriedBound(s)});

@@ -36,7 +36,8 @@ void SumOverPairs(Scope& s) {
   if (s.draw.Chance(0.3)) {
     const int64_t dim = s.draw.Integer(0, 1);
     Instruction* nearest = ReducedBy(s, kMinimum, distances, {dim});
-    distances = s.b.Binary(kSubtract, distances, s.b.Broadcast(nearest, distances->dims(), {1 - dim}));
+    distances =
+        s.b.Binary(kSubtract, distances, s.b.Broadcast(nearest, distances->dims(), {1 - dim}));
   }
   if (s.draw.Chance(0.3)) s.Keep({ReducedBy(s, combiner(), distances, {s.draw.Integer(0, 1)})});
   Instruction* forces = s.b.Binary(

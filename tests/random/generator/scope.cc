@@ -19,10 +19,10 @@ constexpr int64_t kMaxElements = 6000;
 const Makers& AllMakers() {
   static const auto* const all = [] {
     auto* makers = new Makers();
-    for (const Makers& family :
-         {ElementwiseMakers(), MovementMakers(), ReductionMakers(), ContractionMakers(),
-          ComputedOperandMakers(), ControlFlowMakers(), ManualMakers(), RealMakers(),
-          OrderedMakers(), ScannedMakers(), OffloadMakers(), InPlaceMakers(), PairMakers()}) {
+    for (const Makers& family : {ElementwiseMakers(), MovementMakers(), ReductionMakers(),
+                                 ContractionMakers(), ComputedOperandMakers(), ControlFlowMakers(),
+                                 ManualMakers(), RealMakers(), OrderedMakers(), ScannedMakers(),
+                                 OffloadMakers(), InPlaceMakers(), PairMakers(), WaitingMakers()}) {
       for (const Maker& maker : family) makers->insert(makers->end(), maker.weight, maker);
     }
     return makers;

@@ -124,6 +124,7 @@ Makers ScannedMakers();
 Makers OffloadMakers();
 Makers InPlaceMakers();
 Makers PairMakers();
+Makers WaitingMakers();
 
 // A scalar computation with one parameter of each type.
 std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types);

@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-namespace meshloom::propagation {
+namespace meshloom {
 
 // Chooses the set of items that costs least, where each item has a price and choosing one without
 // another may carry a penalty. That is a minimum cut.
@@ -43,4 +43,4 @@ class MinCut {
   int searches_ = 0;
 };
 
-}  // namespace meshloom::propagation
+}  // namespace meshloom

@@ -1,4 +1,4 @@
-#include "spmd/propagation/min_cut.h"
+#include "ir/analysis/min_cut.h"
 
 #include <algorithm>
 #include <vector>
@@ -7,7 +7,7 @@
 
 #include "ir/values/random_literal.h"
 
-namespace meshloom::propagation {
+namespace meshloom {
 namespace {
 
 struct Penalty {
@@ -58,4 +58,4 @@ TEST(MinCut, FindsTheSmallestOfTheCheapestSets) {
 }
 
 }  // namespace
-}  // namespace meshloom::propagation
+}  // namespace meshloom

@@ -1,9 +1,9 @@
-#include "spmd/propagation/min_cut.h"
+#include "ir/analysis/min_cut.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace meshloom::propagation {
+namespace meshloom {
 namespace {
 
 constexpr double kNegligible = 1e-4;
@@ -68,4 +68,4 @@ void MinCut::Solve() {
   }
 }
 
-}  // namespace meshloom::propagation
+}  // namespace meshloom

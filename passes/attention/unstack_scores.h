@@ -1,0 +1,14 @@
+#pragma once
+
+#include "target/pass.h"
+
+namespace meshloom {
+
+// Has a scan's gradient make attention's weights again, so that both loops can fuse them.
+//
+//   Before:  for i: p = softmax(q . k); ps[i] = p      After:  for i: qs[i] = q; ks[i] = k
+//            for i: dv = ps[i] . dy                            for i: dv = softmax(qs[i] . ks[i]) .
+//            dy
+absl::StatusOr<bool> UnstackScores(Module& module, PassContext& context);
+
+}  // namespace meshloom
