@@ -11,8 +11,7 @@ namespace meshloom {
 //   Before:  c = concatenate(to-host(x), to-host(y))
 //            z = to-host(broadcast(0))
 //   After:   c = dynamic-update-slice(dynamic-update-slice(to-host(uninitialized()), ...), ...)
-//            z = while(to-host(uninitialized())), body={ dynamic-update-slice(z, to-host(zeros), i)
-//            }
+//            z = while(to-host(uninitialized())), body={ update(z, to-host(zeros), i) }
 absl::StatusOr<bool> LegalizeHostArrays(Module& module, PassContext& context);
 
 }  // namespace meshloom

@@ -70,6 +70,22 @@ TEST(Api, BuildsAndRunsAShardedGraph) {
   EXPECT_TRUE(Ok(executable.Check(arguments)).passed());
 }
 
+TEST(Api, ArraysWaitInHostMemory) {
+  GraphBuilder graph({{"data", 2}});
+  const auto x = graph.Parameter("x", kF32, {4}, {"data"});
+  graph.KeepOnHost(x);
+  const auto y = graph.Elementwise("negate", {graph.ToDevice(x)});
+  const Executable executable = Load(Ok(graph.Build({graph.ToHost(y), y})));
+  EXPECT_TRUE(executable.program().arguments()[0].on_host);
+  EXPECT_TRUE(executable.program().results()[0].on_host);
+  EXPECT_FALSE(executable.program().results()[1].on_host);
+
+  const std::vector<Array> arguments = {Floats({4}, {1, 2, 3, 4})};
+  for (const Array& result : Ok(executable.Run(arguments))) {
+    EXPECT_THAT(ValuesOf(result), ElementsAre(-1, -2, -3, -4));
+  }
+}
+
 TEST(Api, FourBitArraysArePacked) {
   GraphBuilder graph({{"data", 2}});
   const auto x = graph.Parameter("x", DType::kInt4, {2, 3}, {"data", ""});

@@ -1,4 +1,4 @@
-#include "passes/attention/unstack_scores.h"
+#include "passes/attention/scans/unstack_scores.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "passes/attention/reuse_attention.h"
+#include "passes/attention/scans/reuse_attention.h"
 
 #include <algorithm>
 #include <iterator>

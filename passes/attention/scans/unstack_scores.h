@@ -6,9 +6,8 @@ namespace meshloom {
 
 // Has a scan's gradient make attention's weights again, so that both loops can fuse them.
 //
-//   Before:  for i: p = softmax(q . k); ps[i] = p      After:  for i: qs[i] = q; ks[i] = k
-//            for i: dv = ps[i] . dy                            for i: dv = softmax(qs[i] . ks[i]) .
-//            dy
+//   Before:  for i: p = softmax(q . k); ps[i] = p    After:  for i: qs[i] = q; ks[i] = k
+//            for i: f(ps[i])                                 for i: f(softmax(qs[i] . ks[i]))
 absl::StatusOr<bool> UnstackScores(Module& module, PassContext& context);
 
 }  // namespace meshloom
