@@ -83,7 +83,9 @@ class MatmulLowering {
     const LibraryEpilogue epilogue = MatchLibraryEpilogue(
         *dot, [](const Instruction& addend) { return addend.is(Opcode::kParameter); });
     // The CPU's own epilogues are at least as fast, except that they cannot accumulate in passes.
-    const bool plain = epilogue.bias == nullptr && ActivationOf(epilogue) == Activation::kNone;
+    // They also round a narrow product, so its bits do not depend on what else is fused.
+    const bool plain = epilogue.bias == nullptr && ActivationOf(epilogue) == Activation::kNone &&
+                       (!IsFloat(dot->type()) || dot->type() == ComputeType(dot->type()));
     return epilogue.result == body.root() && (!library_.runs_kernels_as_epilogues || plain)
                ? std::optional(epilogue)
                : std::nullopt;

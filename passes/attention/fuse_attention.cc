@@ -66,7 +66,10 @@ class RegionFuser {
       Instruction* op = results_.back()[0].value;
       if (op->is(Opcode::kGetTupleElement)) op = op->operand(0);
       MESHLOOM_TRY(b_.status());
-      op->hints.repeated = region_.members[0]->hints.repeated;
+      if (std::ranges::any_of(region_.members,
+                              [](auto* member) { return member->hints.repeated.has_value(); })) {
+        op->hints.repeated = true;
+      }
       products.push_back(op->as<AttentionAttrs>().products +
                          std::ranges::count_if(sweep.sums, [](const Sweep::Sum& sum) {
                            return sum.values != nullptr;

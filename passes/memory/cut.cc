@@ -7,6 +7,7 @@
 #include "ir/analysis/elements.h"
 #include "ir/analysis/loops.h"
 #include "ir/analysis/min_cut.h"
+#include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
 #include "target/matmul/library_epilogue.h"
 #include "target/op_seconds.h"
@@ -31,12 +32,20 @@ bool CanBeRemade(const Instruction& op) {
          !HasSideEffect(op);
 }
 
+// Its terms would be grouped otherwise in another kernel.
+bool IsRoundedSum(const Instruction& op) {
+  if (!op.is(Opcode::kReduce) || !IsFloat(op.type())) return false;
+  const std::optional<Opcode> combiner = MonoidOf(op);
+  return combiner != Opcode::kMaximum && combiner != Opcode::kMinimum &&
+         op.operand(0)->shape.element_count() > 2 * op.shape.element_count();
+}
+
 Fate FateOf(const Instruction& op, const Gap& gap) {
   // Never these without their reader.
   if (op.shape.is_tuple()) return Fate::kRemade;
   const Fate asked = gap.fate(op);
   if (asked == Fate::kAtHand || asked == Fate::kKept) return asked;
-  if (!CanBeRemade(op)) return Fate::kKept;
+  if (!CanBeRemade(op) || (asked == Fate::kEither && IsRoundedSum(op))) return Fate::kKept;
   return op.operands().empty() || op.is(Opcode::kBroadcast) ? Fate::kRemade : asked;
 }
 
@@ -75,6 +84,18 @@ Instruction* Fenced(Instruction* value) {
 
 }  // namespace
 
+Epilogue EpilogueOf(Instruction& dot) {
+  Epilogue epilogue = {.end = MatchLibraryEpilogue(dot, [](const auto&) { return true; }).result};
+  for (Instructions pending = {&dot}; !pending.empty();) {
+    Instruction* value = pending.back();
+    pending.pop_back();
+    if (value == epilogue.end) continue;
+    epilogue.inside.push_back(value);
+    pending.insert(pending.end(), value->users().begin(), value->users().end());
+  }
+  return epilogue;
+}
+
 int64_t Cut::KeptBytes() const {
   int64_t bytes = 0;
   for (const Instruction* value : kept) bytes += value->shape.byte_size();
@@ -111,18 +132,14 @@ Cutter::Cutter(const Gap& gap, const HostScalars& host, const PassContext& conte
 // A matmul's epilogue skips roundings as far as values have one reader. For the same bits, a cut
 // may neither give those values a second reader, nor take one from the value at which it ends.
 void Cutter::FollowEpilogue(Instruction& dot) {
-  const Instruction* end = MatchLibraryEpilogue(dot, [](const auto&) { return true; }).result;
+  const auto [inside, end] = EpilogueOf(dot);
   const auto last = places_.find(end);
   if (last == places_.end()) return;
-  Instructions pending = {&dot};
-  while (!pending.empty()) {
-    Instruction* inside = pending.back();
-    pending.pop_back();
-    const auto place = places_.find(inside);
-    if (inside == end || place == places_.end()) continue;
+  for (const Instruction* value : inside) {
+    const auto place = places_.find(value);
+    if (place == places_.end()) continue;
     Node& node = nodes_[place->second];
     if (node.fate == Fate::kEither && !node.needed) node.fate = Fate::kRemade;
-    pending.insert(pending.end(), inside->users().begin(), inside->users().end());
   }
   const auto could_join = [](const Instruction* user) {
     return user->is(Opcode::kAdd) || user->is(Opcode::kMultiply) || user->is(Opcode::kMaximum);

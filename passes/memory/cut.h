@@ -48,6 +48,13 @@ struct Cut {
   int64_t KeptBytes() const;
 };
 
+// What a matmul call could apply to a dot.
+struct Epilogue {
+  Instructions inside;  // The values before the end, which it would not round.
+  const Instruction* end;
+};
+Epilogue EpilogueOf(Instruction& dot);
+
 class Cutter {
  public:
   Cutter(const Gap& gap, const HostScalars& host, const PassContext& context);

@@ -27,8 +27,13 @@ struct Levels {
       : order(computation.PostOrder()),
         of(computation.id_bound()),
         is_light(computation.id_bound()),
-        is_free(computation.id_bound()) {
-    for (const Instruction* op : order) Place(*op);
+        is_free(computation.id_bound()),
+        is_unrounded(computation.id_bound()) {
+    for (Instruction* op : order) {
+      Place(*op);
+      if (!op->is(Opcode::kDot)) continue;
+      for (const Instruction* value : EpilogueOf(*op).inside) is_unrounded[value->id()] = true;
+    }
     for (const Instruction* op : std::views::reverse(order)) {
       if (!is_light[op->id()] || op->users().empty()) continue;
       of[op->id()] = count;
@@ -57,7 +62,8 @@ struct Levels {
   int64_t count = 0;
   // It follows from the arguments without a sum, as a gathered weight does, so runs when needed.
   std::vector<bool> is_light;
-  std::vector<bool> is_free;  // It takes no memory of its own.
+  std::vector<bool> is_free;       // It takes no memory of its own.
+  std::vector<bool> is_unrounded;  // It is inside an epilogue, so no stretch may end with it.
 };
 
 // A value is neither made nor read at the levels in (from, to).
@@ -193,7 +199,8 @@ class PeakSplitter {
           spaces.OnHost(value)) {
         return Fate::kAtHand;
       }
-      const bool is_own = (*levels)(value) >= first_level || levels->is_light[value.id()];
+      const bool is_own = (*levels)(value) >= first_level || levels->is_light[value.id()] ||
+                          levels->is_unrounded[value.id()];
       return is_own ? Fate::kEither : Fate::kKept;
     };
   }

@@ -59,16 +59,37 @@ bool FillOnHost(Builder& b, Instruction& copy) {
   return changed || root != nullptr;
 }
 
-Instruction* JoinedOnHost(Builder& b, const Instruction& concatenate) {
-  const int64_t dim = concatenate.as<DimensionsAttrs>().dimensions[0];
-  Instruction* whole = BlankOnHost(b, concatenate.shape);
+// Writes the parts side by side into `array`, whose dimensions after the first `outer_starts` are
+// theirs.
+Instruction* StoreParts(Builder& b, const Instruction& concatenate, Instruction* array,
+                        InstructionSpan outer_starts = {}) {
+  const int64_t outer = std::ssize(outer_starts),
+                dim = concatenate.as<DimensionsAttrs>().dimensions[0];
+  const Shape index = outer > 0 ? outer_starts[0]->shape : Shape::Scalar(ElementType::kS64);
+  Instructions starts(outer_starts.begin(), outer_starts.end());
+  starts.resize(array->shape.rank(), b.FillInteger(index, 0));
   int64_t start = 0;
   for (Instruction* part : concatenate.operands()) {
-    whole = b.DynamicUpdateInDim(whole, part, dim,
-                                 b.FillInteger(Shape::Scalar(ElementType::kS64), start));
+    starts[outer + dim] = b.FillInteger(index, start);
+    array =
+        b.DynamicUpdateSlice(array, b.Reshape(part, Concat(Dims(outer, 1), part->dims())), starts);
     start += part->shape.dim(dim);
   }
-  return whole;
+  return array;
+}
+
+// The update that makes `value` one whole slice of a stack, if that is all that reads it.
+Instruction* StackerOf(const Instruction& value) {
+  if (OnlyUser(value) == nullptr) return nullptr;
+  const Instruction& slice = *value.users()[0];
+  if (!slice.is(Opcode::kReshape) || slice.dims() != Concat({1}, value.dims()) ||
+      OnlyUser(slice) == nullptr)
+    return nullptr;
+  Instruction* update = slice.users()[0];
+  const bool stacks = update->is(Opcode::kDynamicUpdateSlice) && update->operand(0) != &slice &&
+                      update->shape.WithDim(0, 1) == slice.shape &&
+                      update->operand(2)->type() == ElementType::kS32;
+  return stacks ? update : nullptr;
 }
 
 // Moves to the device the views and updates that are more than an address.
@@ -80,7 +101,11 @@ class HostOpLegalizer {
   bool Rewrite(Builder& b, Instruction& op) {
     if (!spaces_.OnHost(op)) return false;
     if (op.is(Opcode::kConcatenate)) {
-      op.ReplaceWith(JoinedOnHost(b, op));
+      if (Instruction* update = StackerOf(op); update != nullptr && scalars_.KnowsStart(*update)) {
+        update->ReplaceWith(StoreParts(b, op, update->operand(0), {update->operand(2)}));
+      } else {
+        op.ReplaceWith(StoreParts(b, op, BlankOnHost(b, op.shape)));
+      }
       return true;
     }
     const bool updates = op.is(Opcode::kDynamicUpdateSlice);

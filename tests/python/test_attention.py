@@ -184,9 +184,10 @@ def test_a_scan_stacks_no_weights_for_its_gradient(name):
     f = with_gradient(layers)
     assert_close(meshloom.jit(f)(*qkv()), jax.jit(f)(*qkv()))
     report = attention_report(meshloom.jit(f), *qkv())
-    assert products(report) == [2, 2, 5]
+    # A late division stacks the product with the values itself, so the first pass only sums.
+    assert products(report) == ([1, 2, 5] if name == "late division" else [2, 2, 5])
     reuses = any("forward loop's" in row["reason"] for row in report)
-    assert reuses == (name != "checkpoint")
+    assert reuses == (name not in ("checkpoint", "late division"))
 
 
 @pytest.mark.parametrize("name", DETOURS)

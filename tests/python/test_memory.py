@@ -45,7 +45,7 @@ def checkpointed(layer, x, weights):
     return scanned(jax.checkpoint(layer), x, weights)
 
 
-def training(stack):
+def training(stack, layer=layer):
     def loss(weights, head, x, tokens):
         keys = jax.random.split(jax.random.PRNGKey(0), LAYERS)
         logits = (stack(layer, x, [*weights, keys]) @ head)[:, :-1].astype(np.float32)
@@ -100,15 +100,28 @@ def test_tighter_limits_lower_the_peak_and_keep_the_values(stack):
     assert peaks == sorted(peaks, reverse=True)
 
 
+def layer_whose_gradient_only_multiplies(x, w):
+    """A reduction in the gradient could be fused otherwise, and so regrouped."""
+    _, out, up, down, key = w
+    h = x * jax.lax.stop_gradient(jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-3))
+    x = x + h @ out
+    hidden = jax.nn.gelu(x @ up)
+    return x + jnp.where(jax.random.bernoulli(key, 0.9, hidden.shape), hidden, 0) @ down, None
+
+
+@pytest.mark.parametrize("target", ["cpu", "h100"])
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 @pytest.mark.parametrize("stack", [scanned, unrolled])
-def test_recomputed_values_have_the_same_bits(stack, dtype):
-    f, args = training(stack), arguments(8, dtype)
-    limited = meshloom.jit(f, memory_limit=int(0.6 * peak(f, args)))
+def test_recomputed_values_have_the_same_bits(stack, dtype, target):
+    f, args = training(stack, layer_whose_gradient_only_multiplies), arguments(8, dtype)
+    free = meshloom.jit(f, target=target, backend="cpu")
+    counts = free.compile(*args).statistics()
+    limit = counts["memory_bytes"] - int(0.5 * counts["temp_bytes"])
+    limited = meshloom.jit(f, target=target, backend="cpu", memory_limit=limit)
     ways = {how.split()[0] for how in plan(limited, args)}
     assert "recomputes" in ways and "makes" not in ways
     for got, wanted in zip(
-        jax.tree.leaves(limited(*args)), jax.tree.leaves(meshloom.jit(f)(*args)), strict=True
+        jax.tree.leaves(limited(*args)), jax.tree.leaves(free(*args)), strict=True
     ):
         assert np.asarray(got).tobytes() == np.asarray(wanted).tobytes()
 

@@ -57,7 +57,8 @@ FIXED_INDEXING: dict[str, tuple[Callable[[Any], Any], int, int]] = {
     "swap_pairs": (lambda x: x[jnp.arange(N) ^ 1], 0, 0),
     "every_other_row": (lambda x: x[np.arange(0, N, 2)], 0, 0),
     "frames": (lambda x: x[(jnp.arange(N)[:, None] + jnp.arange(3)) % N], 2, 5),
-    "grid": (lambda x: x[np.ix_((np.arange(N) + 1) % N, np.arange(8)[::-1])], 1, 2),
+    # The gradient's row travels with its two columns of indices.
+    "grid": (lambda x: x[np.ix_((np.arange(N) + 1) % N, np.arange(8)[::-1])], 1, 4),
     "set_shifted": (lambda x: x.at[1:].set(x[:-1]), 1, 2),
     "add_inside": (lambda x: x.at[1:-1].add(x[2:] + x[:-2]), 3, 6),
     "update_shifted": (lambda x: lax.dynamic_update_slice(x, x[:-1], (1, 0)), 1, 2),

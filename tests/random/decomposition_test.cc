@@ -227,6 +227,7 @@ TEST(Decompositions, MatchTheirOpsDefinitions) {
     for (const Instruction* op : trial.module->entry()->PostOrder()) {
       const bool is_variadic = !op->called.empty() && op->shape.is_tuple();
       if (!kDefinitions.contains(op->opcode()) || is_variadic) continue;
+      if (Flops(*op) > 1e5) continue;  // The definitions are slow.
       Inputs inputs;
       const std::unique_ptr<Module> module = Alone(*op, seed, inputs);
       const Literal result = Ok(Evaluate(*module, inputs)).back();

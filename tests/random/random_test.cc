@@ -56,8 +56,11 @@ TEST(RandomPrograms, UseEveryOp) {
 }
 
 TEST(RandomPrograms, ReachEveryFormOfContractionKernel) {
+  const auto has_all =
+      testing::IsSupersetOf({"streamed", "tiled", "sliced", "row groups", "depth groups", "bf16",
+                             "f16", "f32", "f64", "s8", "s32"});
   std::set<std::string> forms;
-  for (uint64_t seed = 1; seed <= 300; ++seed) {
+  for (uint64_t seed = 1; seed <= 1000 && !testing::Value(forms, has_all); ++seed) {
     const Trial trial = *Generate(seed);
     const Program program =
         *Compile({{"random.hlo", Print(*trial.module)}, *LoadTarget("h100"), trial.options});
@@ -71,9 +74,7 @@ TEST(RandomPrograms, ReachEveryFormOfContractionKernel) {
         forms.insert(body->Cuts(RowGroups::Cut::kRows) ? "row groups" : "depth groups");
     }
   }
-  EXPECT_THAT(forms,
-              testing::IsSupersetOf({"streamed", "tiled", "sliced", "row groups", "depth groups",
-                                     "bf16", "f16", "f32", "f64", "s8", "s32"}));
+  EXPECT_THAT(forms, has_all);
 }
 
 TEST(RandomPrograms, ReachEveryFormOfAttentionKernel) {

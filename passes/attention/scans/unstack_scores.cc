@@ -1,8 +1,10 @@
 #include "passes/attention/scans/unstack_scores.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "ir/analysis/elements.h"
+#include "ir/analysis/loops.h"
 #include "passes/attention/region.h"
 #include "passes/memory/loop_pairs.h"
 #include "passes/simplify/simplify.h"
@@ -54,13 +56,30 @@ InstructionSet StackedRegions(const Computation& body) {
   return marked;
 }
 
+// Adds the masks and indices that are the same in every trip.
+void MarkInvariants(const Instruction& loop, InstructionSet& marked) {
+  InstructionSet invariant;
+  for (const Instruction* op : loop.called[1]->PostOrder()) {
+    if (!op->shape.is_array() || IsFloat(op->type())) continue;
+    const std::optional<int64_t> index = StateIndex(*op);
+    const auto is_invariant = [&](const Instruction* x) { return invariant.contains(x); };
+    const bool is_plain = ActsOnElements(*op) || op->is(Opcode::kConstant) || op->is(Opcode::kIota);
+    if (index ? IsLoopInvariant(loop, *index)
+              : is_plain && std::ranges::all_of(op->operands(), is_invariant)) {
+      invariant.insert(op);
+    }
+  }
+  marked.insert(invariant.begin(), invariant.end());
+}
+
 bool IsMarked(const Instruction& value, const InstructionSet& marked) {
   const bool repeats = value.is(Opcode::kBroadcast) || Rearranges(value);
   return marked.contains(&value) || (repeats && IsMarked(*value.operand(0), marked));
 }
 
 absl::StatusOr<bool> Unstack(memory::LoopPair& pair, PassContext& context) {
-  const InstructionSet marked = StackedRegions(*pair.writer->called[1]);
+  InstructionSet marked = StackedRegions(*pair.writer->called[1]);
+  MarkInvariants(*pair.writer, marked);
   for (auto& stack : pair.stacks) stack.stays |= !IsMarked(*stack.value, marked);
   memory::Gap gap = pair.AsGap();
   if (gap.needed.empty()) return false;
