@@ -96,11 +96,22 @@ struct Demands {
       nodes[op.id()].allocates += nodes[results[i]->id()].bytes = results[i]->shape.byte_size();
     }
     // An update can be computed straight into the array only once that exists.
-    if (op.is(Opcode::kDynamicUpdateSlice)) {
+    if (op.is(Opcode::kDynamicUpdateSlice) && !ReadsOlderVersion(op)) {
       const Instruction& first = *ops[nodes[op.id()].first_version];
       const bool exists = &first != &op && !first.is(Opcode::kUninitialized);
       Prefer(ProducerOf(exists ? first : *op.operand(0)), ProducerOf(*op.operand(1)));
     }
+  }
+
+  // Whether the new window is made from what the array held before an earlier update, as in a swap.
+  bool ReadsOlderVersion(const Instruction& update) const {
+    constexpr int kMostVersions = 8;
+    const std::vector<int>& reads = nodes[ProducerOf(*update.operand(1))].reads;
+    const Instruction* old = UpdatedBy(*update.operand(0));
+    for (int i = 0; old != nullptr && i < kMostVersions; ++i, old = UpdatedBy(*old)) {
+      if (std::ranges::count(reads, old->id()) > 0) return true;
+    }
+    return false;
   }
 
   int ArrayOf(const Instruction& value) const { return nodes[value.id()].array; }

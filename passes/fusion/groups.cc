@@ -84,8 +84,9 @@ class Grouper {
     group.members = {op};
     group.has_dot = IsProduct(*op);
     group.awaits_transfer &= !group.has_dot;
-    group.mergeable = group.has_dot ? attach_to_dots || !op->is(Opcode::kDot)
-                                    : role.anchored && !op->is(Opcode::kDynamicUpdateSlice);
+    group.mergeable =
+        !role.alone && (group.has_dot ? attach_to_dots || !op->is(Opcode::kDot)
+                                      : role.anchored && !op->is(Opcode::kDynamicUpdateSlice));
     group.points = IterationSize(*op);
     group.ops = role.size;
     group.reads = sources.size();

@@ -53,6 +53,23 @@ bool IsReadRepeatedly(const Instruction& op) {
   });
 }
 
+bool MayOverwrite(const Instruction& user, const Instruction& array) {
+  if (user.is(Opcode::kTuple))
+    return std::ranges::count(user.users(), Opcode::kConditional, &Instruction::opcode) > 0;
+  return user.is(Opcode::kConditional) || UpdatedBy(user) == &array;
+}
+
+// A few elements of a large array that is about to be updated. In a later reader's kernel, they
+// would cost a copy of all of it.
+bool PicksFromUpdatedArray(const Instruction& op) {
+  constexpr int64_t kLargeBytes = 1 << 20, kLeastRatio = 64;
+  if (!op.is(Opcode::kDynamicSlice) && !op.is(Opcode::kGather)) return false;
+  const Instruction& array = *op.operand(0);
+  return array.shape.byte_size() >= std::max(kLargeBytes, kLeastRatio * op.shape.byte_size()) &&
+         std::ranges::any_of(array.users(),
+                             [&](const Instruction* user) { return MayOverwrite(*user, array); });
+}
+
 // What evaluating a value takes, down to the values that are read from memory.
 struct Expression {
   int cost = 0;
@@ -116,7 +133,8 @@ class RoleAssigner {
       const Expression& expression = expressions_[op.id()] = ExpressionOf(op);
       const bool stored = strides.has_value() || op.is(Opcode::kConstant);
       const bool demanded = demanded_[op.id()] && !stored;
-      role.inlined = ShouldInline(op, expression, demanded);
+      role.alone = PicksFromUpdatedArray(op);
+      role.inlined = !role.alone && ShouldInline(op, expression, demanded);
       role.anchored = demanded || !role.inlined;
       role.size = expression.size;
     }

@@ -16,6 +16,8 @@ struct Role {
   bool inlined = false;
   // It gets a place in some kernel, which stores it if anything outside needs it.
   bool anchored = false;
+  // It shares that kernel with nothing.
+  bool alone = false;
   // Ops that computing it takes, inlined operands included.
   int size = 0;
 };

@@ -1,5 +1,6 @@
 #include "passes/in_place/expose_updates.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "ir/analysis/host_scalars.h"
@@ -78,9 +79,9 @@ bool ScatterToUpdate(Builder& b, Instruction& scatter, const HostScalars& host) 
   return true;
 }
 
-// `update` where the scalar `wanted` holds, and otherwise its target. Null if there is no way.
-Instruction* UpdateIf(Builder& b, Instruction* wanted, const Instruction& update) {
-  Instruction* target = update.operand(0);
+// `target` with `update` applied to it if the scalar `wanted` holds.
+Instruction* UpdateIf(Builder& b, Instruction* wanted, const Instruction& update,
+                      Instruction* target) {
   if (update.is(Opcode::kDynamicUpdateSlice)) {
     const InstructionSpan starts = InstructionSpan(update.operands()).subspan(2);
     const Dims& window = update.operand(1)->dims();
@@ -90,28 +91,42 @@ Instruction* UpdateIf(Builder& b, Instruction* wanted, const Instruction& update
   }
   // A scatter skips what is out of bounds.
   Instruction* indices = update.operand(1);
-  ScatterAttrs attrs = update.as<ScatterAttrs>();
-  if (!IsSigned(indices->type()) || attrs.scatter_dims_to_operand_dims.empty()) return nullptr;
   indices =
       b.Select(b.Broadcast(wanted, indices->dims()), indices, b.FillInteger(indices->shape, -1));
-  return b.Add(Opcode::kScatter, {target, indices, update.operand(2)}, attrs, update.called);
+  return b.Add(Opcode::kScatter, {target, indices, update.operand(2)}, update.attrs, update.called);
+}
+
+bool CanBeSkipped(const Instruction& update) {
+  if (!update.is(Opcode::kScatter)) return update.is(Opcode::kDynamicUpdateSlice);
+  return IsSigned(update.operand(1)->type()) &&
+         !update.as<ScatterAttrs>().scatter_dims_to_operand_dims.empty();
+}
+
+// `value` and its earlier versions, as far as only the next version needs them.
+Instructions VersionsOf(Instruction* value) {
+  Instructions versions = {value};
+  while (CanBeSkipped(*value) && OnlyUser(*value) != nullptr) {
+    versions.push_back(value = value->operand(0));
+  }
+  return versions;
 }
 
 bool SelectToUpdate(Builder& b, Instruction& select) {
   Instruction* test = select.operand(0);
   if (test->is(Opcode::kBroadcast)) test = test->operand(0);
   if (test->shape.rank() != 0) return false;
-  for (const int side : {1, 2}) {
-    const Instruction& update = *select.operand(side);
-    if ((!update.is(Opcode::kDynamicUpdateSlice) && !update.is(Opcode::kScatter)) ||
-        update.operand(0) != select.operand(3 - side) || OnlyUser(update) == nullptr) {
-      continue;
+  const Instructions sides[] = {VersionsOf(select.operand(1)), VersionsOf(select.operand(2))};
+  const auto common = std::ranges::find_first_of(sides[0], sides[1]);
+  if (common == sides[0].end()) return false;
+  Instruction* array = *common;
+  for (const int side : {0, 1}) {
+    Instruction* wanted = side == 0 ? test : b.Unary(Opcode::kNot, test);
+    for (auto version = std::ranges::find(sides[side], *common); version != sides[side].begin();) {
+      array = UpdateIf(b, wanted, **--version, array);
     }
-    Instruction* chosen = UpdateIf(b, side == 1 ? test : b.Unary(Opcode::kNot, test), update);
-    if (chosen != nullptr) select.ReplaceWith(chosen);
-    return true;
   }
-  return false;
+  select.ReplaceWith(array);
+  return true;
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ namespace meshloom {
 //   Before:  s = scatter(x, reshape(i), y), to_apply=add
 //   After:   s = dynamic-update-slice(x, add(dynamic-slice(x, i), y), i)
 //
-// A choice between an array and its update, as in `jnp.where(p, x.at[i].set(y), x)`:
+// A choice between versions of an array that differ by updates, as in `jnp.where(p, x.at[i].set(y),
+// x)`:
 //
 //   Before:  s = select(broadcast(p), dynamic-update-slice(x, y, i), x)
 //   After:   s = dynamic-update-slice(x, select(broadcast(p), y, dynamic-slice(x, i)), i)

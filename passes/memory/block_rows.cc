@@ -47,8 +47,8 @@ std::optional<RowRegion::Extents> ChooseExtents(const RowRegion& region, int64_t
   // Where a reshape splits the rows, a block has to be some of the outer dimension.
   for (const Instruction* op : region.ops) {
     const int64_t dim = region.members.at(op).dim;
-    if (dim == RowRegion::kNoRows || all % op->shape.dim(dim) != 0) continue;
-    const int64_t unit = all / op->shape.dim(dim);
+    if (dim == RowRegion::kNoRows || all % RowsOf(*op, dim) != 0) continue;
+    const int64_t unit = all / RowsOf(*op, dim);
     tries.push_back(std::max(unit, most_rows / unit * unit));
   }
   for (const int64_t rows : tries) {
@@ -66,10 +66,10 @@ std::optional<Blocking> BlockingOf(RowRegion region, int64_t most_elements) {
   Dims left;
   for (const auto& [array, extent] : blocking.extents) {
     blocking.whole_blocks =
-        std::min(blocking.whole_blocks, array.first->shape.dim(array.second) / extent);
+        std::min(blocking.whole_blocks, RowsOf(*array.first, array.second) / extent);
   }
   for (const auto& [array, extent] : blocking.extents) {
-    left.push_back(array.first->shape.dim(array.second) - blocking.whole_blocks * extent);
+    left.push_back(RowsOf(*array.first, array.second) - blocking.whole_blocks * extent);
   }
   blocking.has_rest = std::ranges::max(left) > 0;
   // No array of the rest may be empty.
@@ -144,7 +144,7 @@ class BlockEmitter {
     };
     const auto size = [&](const Instruction& value, int64_t dim) {
       const int64_t extent = blocking_.extents.at({&value, dim});
-      return is_rest ? value.shape.dim(dim) - blocking_.whole_blocks * extent : extent;
+      return is_rest ? RowsOf(value, dim) - blocking_.whole_blocks * extent : extent;
     };
     absl::flat_hash_map<const Instruction*, Instruction*> made;
     for (size_t i = 0; i < inputs.size(); ++i) made[inputs_[i]] = inputs[i];
@@ -176,7 +176,9 @@ class BlockEmitter {
   static Instruction* Shortened(const Instruction& op, int64_t dim, int64_t rows,
                                 InstructionSpan operands, Builder& b) {
     Instruction* part = b.computation().AddClone(op, operands);
-    part->shape = op.shape.WithDim(dim, rows);
+    std::vector<Shape> arrays = op.shape.Arrays();
+    for (Shape& array : arrays) array = array.WithDim(dim, rows);
+    part->shape = op.shape.is_tuple() ? Shape::Tuple(arrays) : arrays[0];
     if (op.is(Opcode::kSlice)) {
       SliceAttrs slice = op.as<SliceAttrs>();
       slice.ranges[dim].limit = rows;
@@ -233,7 +235,7 @@ std::optional<Blocking> BestBlocking(Instruction& seed, int64_t most_elements,
     RowRegion region = RowRegion::Around(seed, dim);
     // Members of the seed's size would grow the same region again.
     for (const auto& [op, member] : region.members) {
-      if (op->shape.element_count() == seed.shape.element_count())
+      if (op->shape.is_array() && op->shape.element_count() == seed.shape.element_count())
         visited.emplace(op->id(), member.dim);
     }
     const auto on_host = [&](const Instruction* op) { return spaces.OnHost(*op); };

@@ -34,8 +34,8 @@ bool TakesBlocks(const Instruction& op, const Member& member) {
     return member.operand_dims[1] != kNoRows && member.operand_dims[2] != kNoRows;
   }
   constexpr Opcode kPlain[] = {
-      kBitcastConvert, kBroadcast, kConcatenate, kCumulative, kDot,  kPad,
-      kReduce,         kReshape,   kReverse,     kSlice,      kSort, kTranspose};
+      kBitcastConvert, kBroadcast, kConcatenate, kCumulative, kDot,   kPad,  kOptimizationBarrier,
+      kTopK,           kReduce,    kReshape,     kReverse,    kSlice, kSort, kTranspose};
   return Has(op, kElementwise) || Has(op, kCollective) ||
          std::ranges::count(kPlain, op.opcode()) > 0;
 }
@@ -43,7 +43,8 @@ bool TakesBlocks(const Instruction& op, const Member& member) {
 // The member that `op` is, if dimension `dim` of operand `slot`, or of its result if there is no
 // slot, has the rows.
 std::optional<Member> AsMember(const Instruction& op, std::optional<int64_t> slot, int64_t dim) {
-  if (!op.shape.is_array() || HasSideEffect(op)) return std::nullopt;
+  const bool has_several = op.is(Opcode::kReduce) || op.is(Opcode::kSort) || op.is(Opcode::kTopK);
+  if ((!op.shape.is_array() && !has_several) || HasSideEffect(op)) return std::nullopt;
   const ShardingRule rule = RuleOf(op);
   if (rule.operands.size() != op.operands().size()) return std::nullopt;
   const Dims& known = slot ? rule.operands[*slot] : rule.results[0];
@@ -57,7 +58,8 @@ std::optional<Member> AsMember(const Instruction& op, std::optional<int64_t> slo
   Member member = {.dim = first_dim(rule.results[0])};
   for (const Dims& factors : rule.operands) member.operand_dims.push_back(first_dim(factors));
   if (member.dim == kNoRows) {
-    const bool sums = op.is(Opcode::kDot) || (op.is(Opcode::kReduce) && MonoidOf(op));
+    const bool sums =
+        op.is(Opcode::kDot) || (op.is(Opcode::kReduce) && op.shape.is_array() && MonoidOf(op));
     return sums ? std::optional(member) : std::nullopt;
   }
   const bool keeps_rows = rule.factors[factor].kind == Factor::Kind::kParallel ||
@@ -69,7 +71,8 @@ std::optional<Member> AsReader(const Instruction& op, const RowRegion& region) {
   for (int64_t slot = 0; slot < std::ssize(op.operands()); ++slot) {
     const auto source = region.members.find(op.operand(slot));
     if (source != region.members.end() && source->second.dim != kNoRows) {
-      return AsMember(op, slot, source->second.dim);
+      const int64_t dim = source->second.dim;
+      return op.is(Opcode::kGetTupleElement) ? Member{dim, {dim}} : AsMember(op, slot, dim);
     }
   }
   return std::nullopt;
@@ -77,7 +80,8 @@ std::optional<Member> AsReader(const Instruction& op, const RowRegion& region) {
 
 void Grow(RowRegion& region) {
   const auto is_large = [&](const Instruction& value) {
-    return 2 * value.shape.element_count() >= region.seed->shape.element_count();
+    return value.shape.is_tuple() ||
+           2 * value.shape.element_count() >= region.seed->shape.element_count();
   };
   Instructions pending = {region.seed};
   const auto admit = [&](Instruction* op, const std::optional<Member>& member) {
@@ -135,6 +139,10 @@ bool IsConsistent(const RowRegion& region) {
 
 }  // namespace
 
+int64_t RowsOf(const Instruction& op, int64_t dim) {
+  return (op.shape.is_tuple() ? op.shape.elements()[0] : op.shape).dim(dim);
+}
+
 RowRegion RowRegion::Around(Instruction& seed, int64_t dim) {
   const std::optional<Member> first = AsMember(seed, std::nullopt, dim);
   if (!first) return {};
@@ -165,7 +173,7 @@ std::optional<RowRegion::Extents> RowRegion::ExtentsFor(int64_t rows) const {
     std::erase_if(arrays, [](const Array& array) { return array.second == kNoRows; });
     return arrays;
   };
-  const auto size_of = [](const Array& array) { return array.first->shape.dim(array.second); };
+  const auto size_of = [](const Array& array) { return RowsOf(*array.first, array.second); };
   Extents extents = {{{seed, members.at(seed).dim}, rows}};
   for (size_t known = 0; known != extents.size();) {
     known = extents.size();

@@ -12,6 +12,9 @@
 
 namespace meshloom::memory {
 
+// The size of this dimension in each result of `op`.
+int64_t RowsOf(const Instruction& op, int64_t dim);
+
 struct RowRegion {
   static constexpr int64_t kNoRows = -1;
 

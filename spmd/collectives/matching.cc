@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "ir/analysis/queries.h"
-#include "ir/ops/factors.h"
 #include "ir/ops/op_table.h"
 
 namespace meshloom {
@@ -29,16 +28,33 @@ bool CommutesWithReduction(const Instruction& op, Opcode combiner) {
          op.is(Opcode::kSlice);
 }
 
-// Integers are left out, because a narrow sum wraps.
-bool WidensOrScales(const Instruction& op) {
-  if (op.operands().empty() || !IsFloat(op.type()) || !IsFloat(op.operand(0)->type())) return false;
-  if (op.is(Opcode::kConvert)) return ByteWidth(op.type()) > ByteWidth(op.operand(0)->type());
-  return (op.is(Opcode::kMultiply) || op.is(Opcode::kDivide)) && RuleOf(op).linear.size() == 1;
+// Whether all of its elements are one number, which need not be known when compiling.
+bool IsUniform(const Instruction& value) {
+  return SplatValue(value) || (value.is(Opcode::kBroadcast) && value.operand(0)->shape.rank() == 0);
 }
 
-// The operand that holds the reduction. Only a product's may be the second.
+// The operand that holds the reduction.
 Instruction* ReducedOperand(const Instruction& op) {
-  return op.operand(op.is(Opcode::kMultiply) ? RuleOf(op).linear[0] : 0);
+  const auto varying =
+      std::ranges::find_if_not(op.operands(), [](auto* x) { return IsUniform(*x); });
+  return varying != op.operands().end() ? *varying : op.operand(0);
+}
+
+// A choice between a value and zero scales it too. Integers are left out, because a narrow sum
+// wraps.
+bool WidensOrScales(const Instruction& op) {
+  if (op.operands().empty() || !IsFloat(op.type())) return false;
+  const Instruction* reduced = ReducedOperand(op);
+  if (!IsFloat(reduced->type())) return false;
+  if (op.is(Opcode::kConvert)) return ByteWidth(op.type()) > ByteWidth(reduced->type());
+  const auto is_uniform = [](const Instruction* x) { return IsUniform(*x); };
+  if (std::ranges::count_if(op.operands(), is_uniform) + 1 != std::ssize(op.operands()))
+    return false;
+  if (op.is(Opcode::kSelect)) {
+    const std::optional<Literal> other = SplatValue(*op.operand(op.operand(1) == reduced ? 2 : 1));
+    return other && other->GetDouble(0) == 0;
+  }
+  return op.is(Opcode::kMultiply) || (op.is(Opcode::kDivide) && op.operand(0) == reduced);
 }
 
 // A reduce-scatter's operand is larger than its result, so an op must not care about sizes.
@@ -92,15 +108,29 @@ Dims PendingReduction::ScatteredDims() const {
   return dims;
 }
 
+Instructions PendingReduction::Scales() const {
+  Instructions scales;
+  for (const Instruction* op : after) {
+    for (const Instruction* x : op->operands()) {
+      if (x != ReducedOperand(*op) && !SplatValue(*x)) scales.push_back(x->operand(0));
+    }
+  }
+  return scales;
+}
+
 Instruction* PendingReduction::Partial() const {
   Instruction* partial = collective->operand(0);
   for (const Instruction* op : after) {
     Builder builder(*op);
     Instructions operands = op->operands();
     for (Instruction*& operand : operands) {
-      operand = operand == ReducedOperand(*op)
-                    ? partial
-                    : builder.Broadcast(builder.Constant(*SplatValue(*operand)), partial->dims());
+      if (operand == ReducedOperand(*op)) {
+        operand = partial;
+        continue;
+      }
+      const std::optional<Literal> constant = SplatValue(*operand);
+      operand = builder.Broadcast(constant ? builder.Constant(*constant) : operand->operand(0),
+                                  partial->dims());
     }
     const Dims sizes = op->is(Opcode::kTranspose)
                            ? Pick(partial->dims(), op->as<DimensionsAttrs>().dimensions)
@@ -124,15 +154,21 @@ Instruction* PendingReduction::Reduce(Instruction* partial) const {
   return result;
 }
 
-std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner,
-                                                  bool into_wider_sum) {
-  PendingReduction reduction;
+Instruction* SourceOfTerm(Instruction* value, Opcode combiner, bool into_wider_sum,
+                          Instructions& between) {
   const auto commutes = [&](const Instruction& op) {
     return CommutesWithReduction(op, combiner) || (into_wider_sum && WidensOrScales(op));
   };
   for (; IsReadOnce(*value) && commutes(*value); value = ReducedOperand(*value)) {
-    reduction.after.push_back(value);
+    between.push_back(value);
   }
+  return value;
+}
+
+std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner,
+                                                  bool into_wider_sum) {
+  PendingReduction reduction;
+  value = SourceOfTerm(value, combiner, into_wider_sum, reduction.after);
   const bool scatters = value->is(Opcode::kReduceScatter) &&
                         (into_wider_sum ? std::ranges::all_of(reduction.after, TakesAnySize)
                                         : reduction.after.empty());

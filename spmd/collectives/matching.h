@@ -28,6 +28,8 @@ struct PendingReduction {
 
   // The dimension that is scattered, if any, once those ops have been applied.
   Dims ScatteredDims() const;
+  // The scalars of those ops that are not constants. The devices of a group must agree on them.
+  Instructions Scales() const;
   // The device's contribution, with those ops applied.
   Instruction* Partial() const;
   // The same collective, on another contribution.
@@ -39,6 +41,10 @@ struct PendingReduction {
 // take its place: a contribution then rounds only as the ops say, and not to the collective's type.
 std::optional<PendingReduction> ReductionEndingIn(Instruction* value, Opcode combiner,
                                                   bool into_wider_sum = false);
+
+// Where that search ends, whatever is there. `between` gains the ops on the way, last first.
+Instruction* SourceOfTerm(Instruction* value, Opcode combiner, bool into_wider_sum,
+                          Instructions& between);
 
 bool IsReadOnce(const Instruction& value);
 

@@ -8,11 +8,13 @@
 
 #include "ir/analysis/loops.h"
 #include "ir/analysis/queries.h"
+#include "ir/analysis/stacks.h"
 #include "ir/dead_code.h"
 #include "ir/loop_building.h"
 #include "ir/ops/op_table.h"
 #include "spmd/collectives/loops.h"
 #include "spmd/collectives/matching.h"
+#include "spmd/overlap/replicas.h"
 #include "spmd/sharded_value.h"
 
 namespace meshloom {
@@ -23,6 +25,18 @@ struct SignedTerm {
   bool subtracted = false;
   std::optional<PendingReduction> reduction;
 };
+
+std::optional<PendingReduction> ReductionOfTerm(Instruction* term) {
+  std::optional<PendingReduction> reduction =
+      ReductionEndingIn(term, Opcode::kAdd, /*into_wider_sum=*/true);
+  if (!reduction || reduction->Scales().empty()) return reduction;
+  const overlap::Replicas replicas(term->parent().parent());
+  const DeviceGroups groups = GroupsInDeviceIds(*reduction->collective);
+  const auto is_shared = [&](const Instruction* scale) {
+    return replicas.AllWithin(*scale, groups);
+  };
+  return std::ranges::all_of(reduction->Scales(), is_shared) ? reduction : std::nullopt;
+}
 
 // The terms of a tree of sums and differences, left to right.
 std::vector<SignedTerm> SignedTermsOf(Instruction* top) {
@@ -35,7 +49,7 @@ std::vector<SignedTerm> SignedTermsOf(Instruction* top) {
       pending.push_back({op.operand(1), term.subtracted != op.is(Opcode::kSubtract)});
       pending.push_back({op.operand(0), term.subtracted});
     } else {
-      term.reduction = ReductionEndingIn(term.value, Opcode::kAdd, /*into_wider_sum=*/true);
+      term.reduction = ReductionOfTerm(term.value);
       terms.push_back(std::move(term));
     }
   }
@@ -66,15 +80,53 @@ bool ReduceAlike(const PendingReduction& a, const PendingReduction& b) {
          GroupsInDeviceIds(*a.collective) == GroupsInDeviceIds(*b.collective);
 }
 
-std::optional<Accumulator> AccumulatorAt(const RepeatingLoop& loop, int64_t index) {
+// The instruction that reads this element of the state, if one op of the body is all that needs it.
+Instruction* OnlyRead(const RepeatingLoop& loop, int64_t index) {
   const Instructions reads = ReadersOf(*loop.state(), index);
-  if (reads.size() != 1 || !IsReadOnce(*reads[0]) ||
-      !ReadersOf(*loop.op->called[0]->parameters()[0], index).empty()) {
-    return std::nullopt;
+  const bool is_private = reads.size() == 1 && IsReadOnce(*reads[0]) &&
+                          ReadersOf(*loop.op->called[0]->parameters()[0], index).empty();
+  return is_private ? reads[0] : nullptr;
+}
+
+// Where the sum gains a stack whose slices an inner loop all-reduces, as when microbatches go
+// through a scan over layers, reduces the whole stack after that loop instead. That can then sink.
+bool ReduceStackAsOne(const RepeatingLoop& loop, int64_t index) {
+  const Instruction* read = OnlyRead(loop, index);
+  const Instruction& update = *loop.updates()[index];
+  if (read == nullptr || read->users()[0] != &update || !update.is(Opcode::kAdd) ||
+      !IsReadOnce(update))
+    return false;
+  Instructions between;
+  Instruction* stack = SourceOfTerm(update.operand(update.operand(0) == read ? 1 : 0), Opcode::kAdd,
+                                    /*into_wider_sum=*/true, between);
+  if (!stack->is(Opcode::kGetTupleElement) || !IsReadOnce(*stack)) return false;
+  const Instruction& inner = *stack->operand(0);
+  const int64_t slot = stack->as<TupleIndexAttrs>().index;
+  if (!inner.is(Opcode::kWhile) || !HasFlatState(inner) || ReadersOf(inner, slot).size() != 1)
+    return false;
+  Instruction* store = inner.called[1]->root()->operand(slot);
+  if (!store->is(Opcode::kDynamicUpdateSlice)) return false;
+  const std::optional<PendingReduction> reduction = ReductionOfTerm(store->operand(1));
+  if (!reduction || !reduction->collective->is(Opcode::kAllReduce) ||
+      !OrderOfWrites(inner, slot, HostScalars(loop.body().parent()))) {
+    return false;
   }
+  store->SetOperand(1, reduction->Partial());
+  Instruction* reader = stack->users()[0];
+  Instruction* total = reduction->Reduce(stack);
+  total->shape = stack->shape;
+  reader->SetOperand(std::ranges::find(reader->operands(), stack) - reader->operands().begin(),
+                     total);
+  RemoveDeadInstructions(*inner.called[1]);
+  return true;
+}
+
+std::optional<Accumulator> AccumulatorAt(const RepeatingLoop& loop, int64_t index) {
+  const Instruction* read = OnlyRead(loop, index);
+  if (read == nullptr) return std::nullopt;
   Accumulator sum;
   for (SignedTerm& term : SignedTermsOf(loop.updates()[index])) {
-    if (term.value == reads[0] && !term.subtracted) {
+    if (term.value == read && !term.subtracted) {
       sum.read = term.value;
       continue;
     }
@@ -142,6 +194,7 @@ absl::StatusOr<bool> Sink(const RepeatingLoop& loop, PassContext& context) {
   int64_t budget = LoopMemoryBudget(context);
   bool changed = false;
   for (int64_t index = 0, count = std::ssize(loop.inits()); index < count; ++index) {
+    changed |= ReduceStackAsOne(loop, index);
     const std::optional<Accumulator> sum = AccumulatorAt(loop, index);
     if (!sum) continue;
     const Instruction& collective = *sum->reduction().collective;

@@ -10,8 +10,8 @@ namespace meshloom {
 //   After:   part = while(part = 0) { part = add(part, x) }
 //            sum = add(init, all-reduce(part))
 //
-// The reduction may be widened, scaled by a constant or subtracted on its way into the sum. It then
-// runs in the sum's type.
+// The reduction may be widened, scaled, skipped, subtracted or stacked by an inner loop on its way
+// into the sum. It then runs in the sum's type.
 //
 // A reduce-scatter's accumulator grows by this, so those are held to LoopMemoryBudget.
 absl::StatusOr<bool> SinkReductions(Module& module, PassContext& context);

@@ -1,5 +1,6 @@
 #include "spmd/indexing/known_values.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -18,8 +19,12 @@ bool CanEvaluate(const Instruction& op) {
   using enum Opcode;
   const bool plain = Has(op, kElementwise) || Has(op, kMovesData) || op.is(kConstant) ||
                      op.is(kIota) || op.is(kCumulative) || op.is(kReduce) || op.is(kScatter);
-  // A backend's floats may differ from the evaluator's in the last place.
-  return plain && op.shape.is_array() && !IsFloat(op.type()) &&
+  // A backend's floats may differ from the evaluator's in the last place, unless every bit is
+  // defined.
+  constexpr Opcode kExact[] = {kConstant, kIota, kConvert, kAdd,    kSubtract, kMultiply, kDivide,
+                               kFloor,    kCeil, kNegate,  kSelect, kMaximum,  kMinimum};
+  const bool exact = Has(op, kMovesData) || std::ranges::count(kExact, op.opcode()) > 0;
+  return plain && op.shape.is_array() && (exact || !IsFloat(op.type())) &&
          op.shape.element_count() <= kMostKnownElements;
 }
 
@@ -28,20 +33,29 @@ bool CanEvaluate(const Instruction& op) {
 KnownValues::KnownValues(const Module& module) {
   for (const Computation* computation : module.ArrayComputations()) {
     for (const Instruction* op : computation->PostOrder()) {
-      if (!op->is(Opcode::kWhile)) continue;
-      const auto [entry, is_only] = loop_of_body_.try_emplace(op->called[1], op);
-      if (!is_only || !HasFlatState(*op)) entry->second = nullptr;
+      if (!op->is(Opcode::kWhile) && !op->is(Opcode::kConditional)) continue;
+      for (const Computation* callee : op->called) {
+        const auto [entry, is_only] = callers_.try_emplace(callee, op);
+        if (!is_only) entry->second = nullptr;
+      }
     }
   }
 }
 
 Instruction* KnownValues::SourceOf(const Instruction& op) const {
   if (op.is(Opcode::kShardingConstraint)) return op.operand(0);
+  const auto found = callers_.find(&op.parent());
+  if (found == callers_.end() || found->second == nullptr) return nullptr;
+  const Instruction& caller = *found->second;
   const std::optional<int64_t> index = StateIndex(op);
-  const auto loop = loop_of_body_.find(&op.parent());
-  if (!index || loop == loop_of_body_.end() || loop->second == nullptr) return nullptr;
-  return IsLoopInvariant(*loop->second, *index) ? loop->second->operand(0)->operand(*index)
-                                                : nullptr;
+  if (caller.is(Opcode::kWhile)) {
+    const bool passes = index && HasFlatState(caller) && IsLoopInvariant(caller, *index);
+    return passes ? caller.operand(0)->operand(*index) : nullptr;
+  }
+  Instruction* given =
+      caller.operand(1 + (std::ranges::find(caller.called, &op.parent()) - caller.called.begin()));
+  if (op.is(Opcode::kParameter)) return given;
+  return index && given->is(Opcode::kTuple) ? given->operand(*index) : nullptr;
 }
 
 std::optional<Instructions> KnownValues::InputsOf(const Instruction& op) const {

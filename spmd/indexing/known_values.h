@@ -22,7 +22,8 @@ class KnownValues {
   std::optional<Instructions> InputsOf(const Instruction& op) const;
   std::optional<Literal> Evaluate(const Instruction& op, InstructionSpan inputs) const;
 
-  absl::flat_hash_map<const Computation*, const Instruction*> loop_of_body_;
+  absl::flat_hash_map<const Computation*, const Instruction*>
+      callers_;  // Null if there are several.
   absl::flat_hash_map<const Instruction*, std::optional<Literal>> values_;
 };
 

@@ -44,6 +44,14 @@ Replicas::Replicas(const Module& module) : devices_(module.device_count()) {
   Visit(*module.entry(), parameters);
 }
 
+bool Replicas::AllWithin(const Instruction& value, const DeviceGroups& groups) const {
+  const auto found = values_.find(&value);
+  return found != values_.end() && std::ranges::all_of(groups.groups(), [&](const Dims& group) {
+           const Dims classes = Pick(*class_of_[found->second[0]], group);
+           return std::ranges::count(classes, classes[0]) == std::ssize(classes);
+         });
+}
+
 bool Replicas::AnyWithin(const Instruction& value, const DeviceGroups& groups) const {
   const auto found = values_.find(&value);
   if (found == values_.end()) return false;

@@ -18,6 +18,8 @@ class Replicas {
 
   // Whether two devices of one group hold the same `value`, as the module stood when analysed.
   bool AnyWithin(const Instruction& value, const DeviceGroups& groups) const;
+  // Whether all devices of each group do.
+  bool AllWithin(const Instruction& value, const DeviceGroups& groups) const;
 
  private:
   // Numbers a way of sorting the devices into classes that hold equal values.

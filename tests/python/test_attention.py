@@ -187,7 +187,9 @@ def test_a_scan_stacks_no_weights_for_its_gradient(name):
     # A late division stacks the product with the values itself, so the first pass only sums.
     assert products(report) == ([1, 2, 5] if name == "late division" else [2, 2, 5])
     reuses = any("forward loop's" in row["reason"] for row in report)
-    assert reuses == (name not in ("checkpoint", "late division"))
+    # These make the first pass from other arrays than the forward loop does.
+    repeats = {"checkpoint", "late division", "merged heads", "dropout", "shared dropout"}
+    assert reuses == (name not in repeats)
 
 
 @pytest.mark.parametrize("name", DETOURS)

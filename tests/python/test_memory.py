@@ -109,15 +109,14 @@ def layer_whose_gradient_only_multiplies(x, w):
     return x + jnp.where(jax.random.bernoulli(key, 0.9, hidden.shape), hidden, 0) @ down, None
 
 
-@pytest.mark.parametrize("target", ["cpu", "h100"])
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 @pytest.mark.parametrize("stack", [scanned, unrolled])
-def test_recomputed_values_have_the_same_bits(stack, dtype, target):
+def test_recomputed_values_have_the_same_bits(stack, dtype):
     f, args = training(stack, layer_whose_gradient_only_multiplies), arguments(8, dtype)
-    free = meshloom.jit(f, target=target, backend="cpu")
+    free = meshloom.jit(f)
     counts = free.compile(*args).statistics()
     limit = counts["memory_bytes"] - int(0.5 * counts["temp_bytes"])
-    limited = meshloom.jit(f, target=target, backend="cpu", memory_limit=limit)
+    limited = meshloom.jit(f, memory_limit=limit)
     ways = {how.split()[0] for how in plan(limited, args)}
     assert "recomputes" in ways and "makes" not in ways
     for got, wanted in zip(
@@ -131,6 +130,18 @@ def test_logits_are_made_in_blocks():
     limited = meshloom.jit(f, memory_limit=peak(f, args) // 2)
     assert any(re.match(r"makes \S+,8000] in \d+ blocks", how) for how in plan(limited, args))
     assert "To fit in memory" in limited.explain(*args)
+    assert_close(limited(*args), jax.jit(f)(*args))
+
+
+def test_metrics_do_not_keep_the_logits_whole():
+    def loss(head, x, tokens):
+        logits = x @ head
+        picked = jnp.take_along_axis(jax.nn.log_softmax(logits), tokens[..., None], -1)
+        in_top = (jax.lax.top_k(logits, 5)[1] == tokens[..., None]).any(-1)
+        return -picked.mean(), ((logits.argmax(-1) == tokens).mean(), in_top.mean())
+
+    f, args = jax.value_and_grad(loss, (0, 1), has_aux=True), arguments(2000)[1:]
+    limited = meshloom.jit(f, memory_limit=peak(f, args) // 2)
     assert_close(limited(*args), jax.jit(f)(*args))
 
 

@@ -47,11 +47,18 @@ def stepped(x: Any) -> Any:
     return lax.fori_loop(0, 3, lambda _, x: x + x[neighbours], x)
 
 
+def in_a_branch(x: Any) -> Any:
+    neighbours = (jnp.arange(N) + 1) % N
+    return lax.cond(x[0, 0] < 9, lambda: x[neighbours], lambda: x)
+
+
 # With the rows that a device sends for the function, and for it together with its gradient.
 FIXED_INDEXING: dict[str, tuple[Callable[[Any], Any], int, int]] = {
     "roll_by_slice": (lambda x: lax.dynamic_slice_in_dim(jnp.vstack([x, x]), N - 1, N), 1, 2),
     "roll_by_iota": (lambda x: x[(jnp.arange(N) + 1) % N], 1, 2),
     "roll_in_a_loop": (stepped, 3, 6),
+    "roll_in_a_branch": (in_a_branch, 2, 4),
+    "nearest_resize": (lambda x: jax.image.resize(x, (2 * N, 8), "nearest"), 0, 0),
     "shift_with_fill": (lambda x: jnp.take(x, jnp.arange(N) + 2, 0, fill_value=0), 2, 4),
     "flip": (lambda x: x[np.arange(N)[::-1].copy()], 16, 32),
     "swap_pairs": (lambda x: x[jnp.arange(N) ^ 1], 0, 0),
@@ -113,6 +120,41 @@ def test_a_stack_is_not_gathered_under_a_memory_limit() -> None:
     assert statistics(layers, ws, x, in_shardings=ROWS)["collectives"] == 1
     counts = statistics(layers, ws, x, in_shardings=ROWS, memory_limit=10**6)
     assert counts["sent_bytes"] <= ws.nbytes
+
+
+def gram(x: Any) -> Any:
+    return (x.T @ x).astype(np.float32)
+
+
+TERMS = {
+    "plain": lambda x, _: gram(x),
+    "scaled": lambda x, weight: gram(x) * weight,
+    "skipped": lambda x, weight: jnp.where(weight > 0, gram(x), 0),
+    "stacked": lambda x, _: lax.scan(lambda h, _: (h[:, ::-1], gram(h)), x, length=2)[1],
+}
+
+
+@pytest.mark.parametrize("name", TERMS)
+def test_a_running_sum_is_reduced_once(name: str) -> None:
+    def total(xs: Any, weights: Any) -> Any:
+        zeros = jnp.zeros_like(TERMS[name](xs[0], weights[0]))
+        return lax.scan(lambda a, each: (a + TERMS[name](*each), None), zeros, (xs, weights))[0]
+
+    xs = np.sign(numbers(6, N, 8)).astype(jnp.bfloat16)
+    shardings = (jax.sharding.NamedSharding(MESH, P(None, "x")), WHOLE)
+    counts = statistics(total, xs, numbers(6), in_shardings=shardings, out_shardings=WHOLE)
+    assert counts["collectives"] == 1
+
+
+def test_a_scale_that_differs_by_device_keeps_the_reduction_before_it() -> None:
+    def total(xs: Any) -> Any:
+        def step(a: Any, x: Any) -> Any:
+            return a + lax.psum(x, "x") * x[0, 0], None
+
+        return lax.scan(step, jnp.zeros_like(xs[0]), xs)[0]
+
+    f = jax.shard_map(total, mesh=MESH, in_specs=P(None, "x"), out_specs=P("x"))
+    assert statistics(f, numbers(6, N, 8))["collectives"] == 6
 
 
 def exchange(*arrays: Any) -> Any:
