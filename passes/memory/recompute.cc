@@ -89,10 +89,12 @@ Instructions ChooseOffloaded(const Cut& cut, const Gap& gap, const PassContext& 
   if (gap.trips == 1) std::erase_if(candidates, [](auto* value) { return IsLoopResult(*value); });
   std::ranges::stable_sort(candidates, std::greater(),
                            [](const Instruction* value) { return value->shape.byte_size(); });
+  int64_t scale = cut.KeptBytes();
+  for (const Instruction* value : gap.needed) scale = std::max(scale, value->shape.byte_size());
   double seconds_left = context.plan.memory.offload_share * gap.seconds;
   for (Instruction* value : candidates) {
     const int64_t bytes = value->shape.byte_size();
-    if (bytes * kLeastShare <= cut.KeptBytes() || value->shape.rank() == 0) break;
+    if (bytes * kLeastShare <= scale || value->shape.rank() == 0) break;
     const double seconds = HostCopyCost(context.target, bytes).seconds;
     if (seconds > seconds_left || BitWidth(value->type()) < 8) continue;
     seconds_left -= seconds;

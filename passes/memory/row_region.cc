@@ -34,8 +34,8 @@ bool TakesBlocks(const Instruction& op, const Member& member) {
     return member.operand_dims[1] != kNoRows && member.operand_dims[2] != kNoRows;
   }
   constexpr Opcode kPlain[] = {
-      kBitcastConvert, kBroadcast, kConcatenate, kCumulative, kDot,   kPad,  kOptimizationBarrier,
-      kTopK,           kReduce,    kReshape,     kReverse,    kSlice, kSort, kTranspose};
+      kBitcastConvert, kBroadcast, kConcatenate, kCumulative, kDot,  kPad,      kTopK,
+      kReduce,         kReshape,   kReverse,     kSlice,      kSort, kTranspose};
   return Has(op, kElementwise) || Has(op, kCollective) ||
          std::ranges::count(kPlain, op.opcode()) > 0;
 }
@@ -72,7 +72,9 @@ std::optional<Member> AsReader(const Instruction& op, const RowRegion& region) {
     const auto source = region.members.find(op.operand(slot));
     if (source != region.members.end() && source->second.dim != kNoRows) {
       const int64_t dim = source->second.dim;
-      return op.is(Opcode::kGetTupleElement) ? Member{dim, {dim}} : AsMember(op, slot, dim);
+      const bool passes_on = op.is(Opcode::kGetTupleElement) ||
+                             (op.is(Opcode::kOptimizationBarrier) && op.shape.is_array());
+      return passes_on ? Member{dim, {dim}} : AsMember(op, slot, dim);
     }
   }
   return std::nullopt;

@@ -104,7 +104,7 @@ def layer_whose_gradient_only_multiplies(x, w):
     """A reduction in the gradient could be fused otherwise, and so regrouped."""
     _, out, up, down, key = w
     h = x * jax.lax.stop_gradient(jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-3))
-    x = x + h @ out
+    x = x + jnp.roll(h, 1, (0, 1)) @ out  # The rows meet, so they cannot run in blocks.
     hidden = jax.nn.gelu(x @ up)
     return x + jnp.where(jax.random.bernoulli(key, 0.9, hidden.shape), hidden, 0) @ down, None
 

@@ -47,17 +47,11 @@ def stepped(x: Any) -> Any:
     return lax.fori_loop(0, 3, lambda _, x: x + x[neighbours], x)
 
 
-def in_a_branch(x: Any) -> Any:
-    neighbours = (jnp.arange(N) + 1) % N
-    return lax.cond(x[0, 0] < 9, lambda: x[neighbours], lambda: x)
-
-
 # With the rows that a device sends for the function, and for it together with its gradient.
 FIXED_INDEXING: dict[str, tuple[Callable[[Any], Any], int, int]] = {
     "roll_by_slice": (lambda x: lax.dynamic_slice_in_dim(jnp.vstack([x, x]), N - 1, N), 1, 2),
     "roll_by_iota": (lambda x: x[(jnp.arange(N) + 1) % N], 1, 2),
     "roll_in_a_loop": (stepped, 3, 6),
-    "roll_in_a_branch": (in_a_branch, 2, 4),
     "nearest_resize": (lambda x: jax.image.resize(x, (2 * N, 8), "nearest"), 0, 0),
     "shift_with_fill": (lambda x: jnp.take(x, jnp.arange(N) + 2, 0, fill_value=0), 2, 4),
     "flip": (lambda x: x[np.arange(N)[::-1].copy()], 16, 32),
@@ -88,6 +82,15 @@ def test_fixed_indices_move_only_halos(name: str) -> None:
     for function, most in [(f, rows), (pull_back, with_gradient)]:
         counts = statistics(function, numbers(N, 8), in_shardings=ROWS, out_shardings=ROWS)
         assert counts["sent_bytes"] <= most * ROW_BYTES
+
+
+def test_a_branch_knows_the_indices_that_it_is_given() -> None:
+    def f(x: Any, rolls: Any) -> Any:
+        neighbours = (jnp.arange(N) + 1) % N
+        return lax.cond(rolls, lambda: x[neighbours], lambda: x)
+
+    counts = statistics(f, numbers(N, 8), True, in_shardings=(ROWS, WHOLE), out_shardings=ROWS)
+    assert counts["sent_bytes"] == ROW_BYTES
 
 
 def test_a_kernels_gradient_is_all_that_is_summed() -> None:
