@@ -164,11 +164,15 @@ absl::Status Courier::CheckDeadlines() {
   return absl::OkStatus();
 }
 
-// Short right after something has moved, and at most a small part of the time since then.
+// None right after something has moved. Otherwise a small part of the time that the newest delivery
+// has taken, because each wake-up interrupts the work that shares the core.
 Courier::Seconds Courier::Pause() const {
   if (pending_.empty()) return Seconds(0.02);
-  const double quiet = Seconds(Clock::now() - last_activity_).count();
-  return Seconds(quiet < 20e-6 ? 0 : std::clamp(quiet / 16, 100e-6, 1e-3));
+  const Clock::time_point now = Clock::now();
+  if (now - last_activity_ < std::chrono::microseconds(20)) return Seconds(0);
+  Clock::duration age = Clock::duration::max();
+  for (const auto& [id, pending] : pending_) age = std::min(age, now - pending.since);
+  return Seconds(std::clamp(Seconds(age).count() / 8, 100e-6, 1e-3));
 }
 
 void Courier::Serve() {

@@ -91,7 +91,8 @@ class AttentionCheck {
                        : Dims{size, positions, 1, matrix.lines};
     Dims index(dims.size());
     do {
-      matrix.offsets.push_back(std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0}));
+      matrix.offsets.push_back(
+          std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0}));
     } while (NextIndex(index, dims));
     if (groups == 1) {
       dims.erase(dims.begin() + 1);
