@@ -23,6 +23,7 @@ Rules ConstantRules();
 Rules ArithmeticRules();
 Rules ReshapingRules();
 Rules SlicingRules();
+Rules IndexingRules();
 Rules ReductionRules();
 Rules ControlFlowRules();
 Rules CollectiveRules();

@@ -23,8 +23,8 @@ const std::vector<Rewrite*>& RewritesFor(Opcode opcode) {
     auto* table = new std::vector<std::vector<Rewrite*>>(AllOps().size());
     for (const simplify::Rules& family :
          {simplify::EmptyArrayRules(), simplify::ConstantRules(), simplify::ArithmeticRules(),
-          simplify::ReshapingRules(), simplify::SlicingRules(), simplify::ReductionRules(),
-          simplify::ControlFlowRules(), simplify::CollectiveRules()}) {
+          simplify::ReshapingRules(), simplify::SlicingRules(), simplify::IndexingRules(),
+          simplify::ReductionRules(), simplify::ControlFlowRules(), simplify::CollectiveRules()}) {
       for (const Rule& rule : family) {
         for (Opcode subject : rule.opcodes)
           (*table)[static_cast<int>(subject)].push_back(rule.rewrite);

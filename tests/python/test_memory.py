@@ -133,10 +133,10 @@ def test_logits_are_made_in_blocks():
     assert_close(limited(*args), jax.jit(f)(*args))
 
 
-def test_metrics_do_not_keep_the_logits_whole():
+def test_labels_and_metrics_do_not_keep_the_logits_whole():
     def loss(head, x, tokens):
         logits = x @ head
-        picked = jnp.take_along_axis(jax.nn.log_softmax(logits), tokens[..., None], -1)
+        picked = jax.nn.log_softmax(logits)[jnp.arange(BATCH)[:, None], jnp.arange(LENGTH), tokens]
         in_top = (jax.lax.top_k(logits, 5)[1] == tokens[..., None]).any(-1)
         return -picked.mean(), ((logits.argmax(-1) == tokens).mean(), in_top.mean())
 
