@@ -9,6 +9,8 @@
 #include "ir/analysis/min_cut.h"
 #include "ir/analysis/queries.h"
 #include "ir/analysis/strides.h"
+#include "ir/ops/factors.h"
+#include "target/cost_model.h"
 #include "target/matmul/library_epilogue.h"
 #include "target/op_seconds.h"
 
