@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -46,6 +47,16 @@ void Append(Ranges& ranges, size_t begin, size_t end) {
   }
 }
 
+Ranges Intersection(const Ranges& a, const Ranges& b) {
+  Ranges both;
+  for (auto x = a.begin(), y = b.begin(); x != a.end() && y != b.end();
+       ++(x->second < y->second ? x : y)) {
+    const size_t begin = std::max(x->first, y->first), end = std::min(x->second, y->second);
+    if (begin < end) both.emplace_back(begin, end);
+  }
+  return both;
+}
+
 void Merge(Unordered& into, const Unordered& other) {
   for (int stream = 0; stream < kStreamCount; ++stream) {
     for (int owner = 0; owner < kStreamCount; ++owner) {
@@ -82,23 +93,20 @@ class OrderChecker {
   }
 
  private:
-  // How much of each log is behind a point in a stream.
-  using Mark = std::array<size_t, kStreamCount>;
+  // What of each log is not behind a point in a stream, with all that is yet to come. After a
+  // conditional that can have gaps: one branch waited for its own transfers, and another for none.
+  using Mark = std::array<Ranges, kStreamCount>;
 
   Mark MarkOf(Stream stream) const {
-    Mark mark;
-    for (int owner = 0; owner < kStreamCount; ++owner) {
-      const Ranges& ranges = unordered_[static_cast<int>(stream)][owner];
-      mark[owner] = ranges.empty() ? logs_[owner].size() : ranges.front().first;
-    }
+    Mark mark = unordered_[static_cast<int>(stream)];
+    for (int owner = 0; owner < kStreamCount; ++owner)
+      Append(mark[owner], logs_[owner].size(), SIZE_MAX);
     return mark;
   }
 
   void OrderAfter(int stream, const Mark& mark) {
     for (int owner = 0; owner < kStreamCount; ++owner) {
-      Ranges& ranges = unordered_[stream][owner];
-      std::erase_if(ranges, [&](const auto& range) { return range.second <= mark[owner]; });
-      if (!ranges.empty()) ranges.front().first = std::max(ranges.front().first, mark[owner]);
+      unordered_[stream][owner] = Intersection(unordered_[stream][owner], mark[owner]);
     }
   }
 

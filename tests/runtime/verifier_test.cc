@@ -236,7 +236,28 @@ TEST(HostVerifier, StreamOrder) {
                                Communicate(Record{1}), Compute(Wait{1})});
     r.Reuse(steps);
   };
+  // The first half is still arriving. A branch fills the second, and waits. Then a third stream
+  // writes.
+  const auto overwrite = [](Ring& r, int64_t offset) {
+    r.buffers[kReused].bytes = 32;
+    r.event_count = 4;
+    const auto on_copy = [](Step step) {
+      step.stream = Stream::kCopy;
+      return step;
+    };
+    Block steps = AfterCompute(Swap(Floats(kX, {4}), Floats(kReused, {4})));
+    const Block fill = {Swap(Floats(kX, {4}), Floats(kReused, {4}, 16)), Communicate(Record{1}),
+                        Compute(Wait{1})};
+    steps.insert(
+        steps.end(),
+        {Compute(Branch{Selector(), {fill, {}}}), Compute(Record{3}), on_copy(Compute(Wait{3})),
+         on_copy(Negate(Floats(kX, {4}), Floats(kReused, {4}, offset))),
+         on_copy(Compute(Record{3})), Compute(Wait{3}), Communicate(Record{1}), Compute(Wait{1})});
+    r.Reuse(steps);
+  };
   ExpectFaults({
+      {"", [&](Ring& r) { overwrite(r, 16); }},
+      {"no event orders the write", [&](Ring& r) { overwrite(r, 0); }},
       {"", [&](Ring& r) { fill_thirds(r, 2); }},
       {"no event orders the write", [&](Ring& r) { fill_thirds(r, 3); }},
       {"no event orders the read", [](Ring& r) { r.Drop(Ring::kAwaitFill); }},
