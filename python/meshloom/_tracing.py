@@ -22,14 +22,13 @@ from ._array import Array, as_numpy
 from ._core import ArrayInfo
 from ._program import Program
 
-_KEEP_WHAT_WE_RUN = LoweringParameters(
-    override_lowering_rules=(
-        # For the CPU, and in some releases for GPUs, JAX would make this a dense dot for every group.
-        (ragged_dot_general_p, functools.partial(_ragged_dot_general_lower, platform="tpu")),
-        # For the CPU, it would drop every request to offload.
-        (device_put_p, _tpu_gpu_device_put_lowering),
-    )
+_LOWERING_RULES: Any = (
+    # For the CPU, and in some releases for GPUs, JAX would make this a dense dot for every group.
+    (ragged_dot_general_p, functools.partial(_ragged_dot_general_lower, platform="tpu")),
+    # For the CPU, it would drop every request to offload.
+    (device_put_p, _tpu_gpu_device_put_lowering),
 )
+_KEEP_WHAT_WE_RUN = LoweringParameters(override_lowering_rules=_LOWERING_RULES)
 # An array on the host needs a sharding to say so, and JAX takes none whose mesh is empty.
 _ONE_DEVICE = AbstractMesh((1,), ("one_device",))
 

@@ -49,11 +49,13 @@ struct AttentionDemand {
 };
 
 // Nothing if the kernel cannot take the shape.
-std::optional<AttentionBlocks> GpuAttentionBlocks(const Target& target, const AttentionShape& shape);
+std::optional<AttentionBlocks> GpuAttentionBlocks(const Target& target,
+                                                  const AttentionShape& shape);
 double GpuAttentionSeconds(const Target& target, const AttentionShape& shape,
                            const AttentionBlocks& blocks, const AttentionDemand& demand);
 
-std::optional<AttentionBlocks> CpuAttentionBlocks(const Target& target, const AttentionShape& shape);
+std::optional<AttentionBlocks> CpuAttentionBlocks(const Target& target,
+                                                  const AttentionShape& shape);
 double CpuAttentionSeconds(const Target& target, const AttentionShape& shape,
                            const AttentionBlocks& blocks, const AttentionDemand& demand);
 
