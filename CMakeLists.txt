@@ -13,7 +13,8 @@ include(cmake/Unity.cmake)
 include(cmake/Dependencies.cmake)
 
 # One target a folder, in the order of the table in docs/architecture.md.
-foreach(folder ir target passes spmd runtime codegen backend_cpu backend_gpu driver api tools)
+foreach(folder ir frontend target passes spmd runtime codegen backend_cpu backend_gpu driver api
+    tools)
   add_subdirectory(${folder})
 endforeach()
 

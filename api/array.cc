@@ -43,7 +43,7 @@ absl::StatusOr<Array> Array::Borrow(DType type, std::vector<int64_t> dims,
   auto* bytes = static_cast<std::byte*>(const_cast<void*>(data.get()));
   if (bytes == nullptr && byte_size > 0) return BadInput("the array's data is null");
   MESHLOOM_ASSIGN(Shape shape, ShapeOf(type, std::move(dims), {bytes, byte_size}));
-  if (reinterpret_cast<uintptr_t>(bytes) % ByteWidth(shape.type()) != 0) {
+  if (reinterpret_cast<uintptr_t>(bytes) % ByteWidth(PartType(shape.type())) != 0) {
     return BadInput("the array's data is not aligned for ", Name(shape.type()));
   }
   return Internals::Make<Array>(Literal(std::move(shape), {data, bytes}));

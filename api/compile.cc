@@ -10,8 +10,8 @@
 #include "driver/saved/build_identity.h"
 #include "driver/saved/saved_program.h"
 #include "driver/stopwatch.h"
+#include "frontend/read_module.h"
 #include "ir/limits.h"
-#include "ir/text/parser.h"
 #include "runtime/host/printer.h"
 #include "spmd/axes.h"
 
@@ -104,7 +104,7 @@ std::vector<std::string> CompileSettings::Names() {
 absl::StatusOr<HloModule> HloModule::Parse(std::string text, std::string name) {
   return Guarded([&]() -> absl::StatusOr<HloModule> {
     SourceText source = {std::move(name), std::move(text)};
-    MESHLOOM_ASSIGN(std::unique_ptr<Module> parsed, ParseModule(source));
+    MESHLOOM_ASSIGN(std::unique_ptr<Module> parsed, ReadModule(source));
     return Internals::Make<HloModule>(SourceModule(std::move(source), std::move(parsed)));
   });
 }

@@ -1,5 +1,5 @@
-meshloom_library(driver meshloom_passes meshloom_spmd meshloom_codegen meshloom_backend_cpu
-  meshloom_backend_gpu)
+meshloom_library(driver meshloom_frontend meshloom_passes meshloom_spmd meshloom_codegen
+  meshloom_backend_cpu meshloom_backend_gpu)
 target_link_libraries(meshloom_driver PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 meshloom_add_proto(meshloom_driver saved/saved_program.proto)
 
@@ -8,7 +8,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS explain/page.html
 file(CONFIGURE OUTPUT explain_page.h @ONLY CONTENT
   "#pragma once\nnamespace meshloom {\ninline constexpr char kExplainPage[] = R\"page(@page@)page\";\n}\n")
 
-set(patterns ir target passes spmd runtime codegen backend_gpu driver)
+set(patterns ir frontend target passes spmd runtime codegen backend_gpu driver)
 list(TRANSFORM patterns REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*")
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ${patterns})
 list(JOIN compiler_sources "\n" lines)

@@ -95,7 +95,7 @@ absl::Status CompileKernels(Program& program) {
 std::string PlaceOf(const Remark& remark) {
   const Origin* origin = remark.origin.get();
   if (origin == nullptr || origin->source == nullptr) return "meshloom";
-  return absl::StrCat(origin->source->path, ":", origin->line, ":", origin->column);
+  return PlaceOf(*origin);
 }
 
 absl::StatusOr<PassHooks> DumpingTo(const std::string& folder) {

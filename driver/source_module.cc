@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ir/text/parser.h"
+#include "frontend/read_module.h"
 
 namespace meshloom {
 
@@ -13,7 +13,7 @@ SourceModule::SourceModule(SourceText source, std::unique_ptr<const Module> modu
     : source_(std::make_shared<const SourceText>(std::move(source))), module_(std::move(module)) {}
 
 absl::StatusOr<std::unique_ptr<Module>> SourceModule::NewGraph() const {
-  if (module_ == nullptr) return ParseModule(*source_);
+  if (module_ == nullptr) return ReadModule(*source_);
   return module_->Clone();
 }
 

@@ -14,6 +14,7 @@
 #include "passes/expand_cumulative_inits.h"
 #include "passes/fusion/fuse.h"
 #include "passes/fusion/fuse_library_epilogues.h"
+#include "passes/import/complex/split_complex.h"
 #include "passes/import/custom_calls.h"
 #include "passes/import/expand_scans.h"
 #include "passes/import/flatten_tuples.h"
@@ -97,6 +98,10 @@ Passes ImportStage() {
           {"normalize-ops", NormalizeOps},
           {"inline-calls", InlineCalls},
           {"expand-scans", ExpandScans},
+      },
+      {
+          // Once calls and scans are gone, and before flattening, since it leaves tuples of parts.
+          {"split-complex", SplitComplex},
           // After the others, which leave nested tuples behind.
           {"flatten-tuples", FlattenTuples},
           {"place-arrays", PlaceArrays},

@@ -5,7 +5,9 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include "ir/mesh/sharding.h"
 #include "ir/ops/op_table.h"
+#include "ir/values/pairs.h"
 
 namespace meshloom {
 namespace {
@@ -90,7 +92,15 @@ void AppendSpecs(const Instruction& value, const std::string& name, std::vector<
   }
 }
 
-Signature LeavesOf(const Computation& entry) {
+void MakeComplex(std::vector<ArraySpec>& specs, DimSpan numbers) {
+  for (const int64_t i : numbers) {
+    specs[i].shape = UnpairedShape(specs[i].shape);
+    FitSharding(specs[i]);
+  }
+}
+
+Signature LeavesOf(const Module& module) {
+  const Computation& entry = *module.entry();
   Signature signature;
   for (const Instruction* parameter : entry.parameters()) {
     AppendSpecs(*parameter, parameter->name, signature.arguments);
@@ -104,6 +114,8 @@ Signature LeavesOf(const Computation& entry) {
   for (size_t i = 0; i < signature.results.size(); ++i) {
     signature.results[i].name = absl::StrCat("out", i);
   }
+  MakeComplex(signature.arguments, module.complex_arguments);
+  MakeComplex(signature.results, module.complex_results);
   return signature;
 }
 
@@ -293,6 +305,8 @@ std::unique_ptr<Module> Module::Clone() const {
   clone->donations = donations;
   clone->host_arguments = host_arguments;
   clone->host_results = host_results;
+  clone->complex_arguments = complex_arguments;
+  clone->complex_results = complex_results;
   clone->frontend_attributes = frontend_attributes;
   clone->partitioned = partitioned;
   clone->windowed_dots = windowed_dots;
@@ -309,10 +323,17 @@ std::unique_ptr<Module> Module::Clone() const {
 }
 
 Signature SignatureOf(const Module& module) {
-  Signature signature = module.partitioned ? *module.partitioned : LeavesOf(*module.entry());
+  Signature signature = module.partitioned ? *module.partitioned : LeavesOf(module);
   for (const int64_t i : module.host_arguments) signature.arguments[i].space = MemorySpace::kHost;
   for (const int64_t i : module.host_results) signature.results[i].space = MemorySpace::kHost;
   return signature;
+}
+
+void FitSharding(ArraySpec& spec) {
+  if (spec.sharding == nullptr || spec.sharding->dims.size() == spec.shape.rank()) return;
+  Sharding shorter = *spec.sharding;
+  shorter.dims.resize(spec.shape.rank());
+  spec.sharding = std::make_shared<const Sharding>(std::move(shorter));
 }
 
 Instruction* InlineInto(Computation& caller, const Computation& callee, InstructionSpan arguments) {

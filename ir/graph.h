@@ -167,6 +167,9 @@ class Module {
   // The numbers of those that are in host memory, in order.
   Dims host_arguments;
   Dims host_results;
+  // Until it is partitioned: those that are complex, and that the entry has as pairs of reals.
+  Dims complex_arguments;
+  Dims complex_results;
   FrontendAttributes frontend_attributes;
   // Present once the module is partitioned: shapes are per-device, and this says what they are
   // shards of.
@@ -180,6 +183,8 @@ class Module {
 
 // The whole arrays that `module` takes and returns, before or after partitioning.
 Signature SignatureOf(const Module& module);
+// Drops the dimensions of `spec`'s sharding that its shape lacks: that of a complex array's parts.
+void FitSharding(ArraySpec& spec);
 
 // Copies the instructions of `callee` into `caller`, reading `arguments` in place of its
 // parameters, and returns the copy of its root.

@@ -20,6 +20,7 @@ inline constexpr int64_t kMaxTupleElements = int64_t{1} << 20;  // Counting nest
 inline constexpr int64_t kMaxDevices = int64_t{1} << 16;
 // Summed over the different shardings and groups of a module, each of which lists its devices.
 inline constexpr int64_t kMaxListedDevices = int64_t{1} << 24;
+inline constexpr int64_t kMaxFftLength = int64_t{1} << 27;     // A transform has a table as long.
 inline constexpr int64_t kMaxInstructions = int64_t{1} << 22;  // Also once calls are inlined.
 
 // Arithmetic on sizes that are not negative. A result past kMaxElements comes out as one more than

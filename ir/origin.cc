@@ -43,6 +43,15 @@ std::string Excerpt(absl::string_view line, size_t at) {
   return absl::StrCat(shown, end < line.size() ? "..." : "", "\n", indent, "^");
 }
 
+std::string InText(const Origin& origin, absl::string_view message) {
+  const absl::string_view line = LineOf(origin.source->text, origin.line);
+  const size_t at = std::min<size_t>(std::max(origin.column, 1) - 1, line.size());
+  // Editors count characters, and origins count bytes.
+  const int64_t column = 1 + std::count_if(line.begin(), line.begin() + at, StartsCharacter);
+  return absl::StrCat(origin.source->path, ":", origin.line, ":", column, ": error: ", message,
+                      "\n", Excerpt(line, at));
+}
+
 }  // namespace
 
 Author AuthorOf(absl::string_view file) {
@@ -58,17 +67,19 @@ Author AuthorOf(absl::string_view file) {
   return has_any({"/lib/python3"}) ? Author::kFramework : Author::kUser;
 }
 
+std::string PlaceOf(const Origin& origin) {
+  if (origin.line == 0) return absl::StrCat(origin.source->path, ": op ", origin.instruction);
+  return absl::StrCat(origin.source->path, ":", origin.line, ":", origin.column);
+}
+
 absl::Status Locate(const OriginPtr& origin, const absl::Status& status) {
   if (status.ok() || origin == nullptr || origin->source == nullptr ||
       status.GetPayload(kLocatedPayload).has_value()) {
     return status;
   }
-  const absl::string_view line = LineOf(origin->source->text, origin->line);
-  const size_t at = std::min<size_t>(std::max(origin->column, 1) - 1, line.size());
-  // Editors count characters, and origins count bytes.
-  const int64_t column = 1 + std::count_if(line.begin(), line.begin() + at, StartsCharacter);
-  std::string message = absl::StrCat(origin->source->path, ":", origin->line, ":", column,
-                                     ": error: ", status.message(), "\n", Excerpt(line, at));
+  std::string message = origin->line > 0
+                            ? InText(*origin, status.message())
+                            : absl::StrCat(PlaceOf(*origin), ": error: ", status.message());
   if (!origin->user_file.empty()) {
     absl::StrAppend(&message, "\nnote: traced from ", origin->user_file, ":", origin->user_line);
   }

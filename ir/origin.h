@@ -8,7 +8,7 @@
 
 namespace meshloom {
 
-// HLO text and the name to call it by in messages.
+// A module's text or bytecode, and the name to call it by in messages.
 struct SourceText {
   std::string path;
   std::string text;
@@ -17,9 +17,9 @@ struct SourceText {
 // Where an instruction came from. Whatever a pass makes from an instruction inherits its origin.
 struct Origin {
   std::shared_ptr<const SourceText> source;  // Null for a graph built in code.
-  int line = 0;
-  int column = 0;
-  std::string instruction;  // Its name in the text.
+  int line = 0;                              // Zero in bytecode.
+  int column = 0;                            // In bytecode, the op's number.
+  std::string instruction;                   // Its name in the text.
 
   // From the exporter's metadata, when present.
   std::string op_name;
@@ -37,6 +37,9 @@ using OriginPtr = std::shared_ptr<const Origin>;
 // Whose code a Python file is, from the most telling place to point a user at to the least.
 enum class Author : uint8_t { kUser, kInstalledPackage, kFramework, kUnknown };
 Author AuthorOf(absl::string_view file);
+
+// "FILE:LINE:COLUMN", or "FILE: op NAME" in bytecode. `origin` has a source.
+std::string PlaceOf(const Origin& origin);
 
 // Turns the message of an error into "FILE:LINE:COLUMN: error: message", followed by the offending
 // line and a caret. An error that already has a position, or a null origin, passes through.

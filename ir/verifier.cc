@@ -105,6 +105,10 @@ absl::Status CheckStage(const Instruction& instruction) {
   if (stage >= ModuleStage::kLaidOut && HasNibbles(instruction.shape)) {
     return BadInput(instruction.shape.ToString(), " is still there, after 4-bit types are packed");
   }
+  if (stage >= ModuleStage::kImported && IsComplex(instruction.type())) {
+    return BadInput(instruction.shape.ToString(),
+                    " is still there, after complex numbers are split");
+  }
   if (!info.gone_by || stage < *info.gone_by) return absl::OkStatus();
   return BadInput(info.name, " is still there, after the stage that removes it");
 }

@@ -283,7 +283,7 @@ class Rebuilder {
     Instruction* constant = Clone(op, {}, packs ? PackedShape(op.shape) : op.shape.WithType(kWide));
     if (const std::optional<Literal>& value = op.as<ConstantAttrs>().value) {
       constant->attrs =
-          ConstantAttrs{packs ? value->WithShape(constant->shape) : ConvertIntegers(*value, kWide)};
+          ConstantAttrs{packs ? value->WithShape(constant->shape) : ConvertArray(*value, kWide)};
     }
     return constant;
   }

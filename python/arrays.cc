@@ -47,6 +47,14 @@ constexpr TypeRow kTypeRows[] = {
     {DType::kFloat64, "float64", Code::Float, 64},
     {DType::kInt4, "int4", Code::Int, 4},
     {DType::kUint4, "uint4", Code::UInt, 4},
+    {DType::kFloat8E3M4, "float8_e3m4", Code::Float8_E3M4, 8},
+    {DType::kFloat8E4M3, "float8_e4m3", Code::Float8_E4M3, 8},
+    {DType::kFloat8E4M3B11FNUZ, "float8_e4m3b11fnuz", Code::Float8_E4M3B11FNUZ, 8},
+    {DType::kFloat8E4M3FNUZ, "float8_e4m3fnuz", Code::Float8_E4M3FNUZ, 8},
+    {DType::kFloat8E5M2FNUZ, "float8_e5m2fnuz", Code::Float8_E5M2FNUZ, 8},
+    {DType::kFloat8E8M0FNU, "float8_e8m0fnu", Code::Float8_E8M0FNU, 8},
+    {DType::kComplex64, "complex64", Code::Complex, 64},
+    {DType::kComplex128, "complex128", Code::Complex, 128},
 };
 
 const char* NameOf(DType type) { return std::ranges::find(kTypeRows, type, &TypeRow::type)->name; }
@@ -73,7 +81,8 @@ To Retyped(const auto& from, nb::dlpack::dtype type) {
 auto FromDlpack(const nb::ndarray<nb::ro, nb::device::cpu>& array) {
   for (const TypeRow& row : kTypeRows) {
     if (row.dlpack() != array.dtype() || row.bits < 8) continue;
-    const TypeRow bits = {.code = Code::UInt, .bits = row.bits};
+    const TypeRow bits = {.code = row.code == Code::Complex ? row.code : Code::UInt,
+                          .bits = row.bits};
     return std::pair(row.name, Retyped<nb::ndarray<nb::numpy, nb::ro>>(array, bits.dlpack()));
   }
   throw InputError("this DLPack array has a type that is not supported");

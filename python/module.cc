@@ -16,6 +16,11 @@
 namespace meshloom::python {
 namespace {
 
+// It needs no GIL: bytes never change, and the caller holds them.
+HloModule ParseSource(const nb::bytes& source, const std::string& name) {
+  return Unwrap(HloModule::Parse(std::string(source.c_str(), source.size()), name));
+}
+
 using namespace nb::literals;
 
 // Under mpirun or srun, the processes share each mesh.
@@ -54,9 +59,9 @@ void BindCompiledProgram(nb::module_& module) {
   nb::class_<Self>(module, "CompiledProgram")
       .def(
           "__init__",
-          [](Self* self, const std::string& text, const std::string& name,
+          [](Self* self, const nb::bytes& source, const std::string& name,
              const CompileSettings& settings) {
-            new (self) Self(Unwrap(Self::Compile(Unwrap(HloModule::Parse(text, name)), settings)));
+            new (self) Self(Unwrap(Self::Compile(ParseSource(source, name), settings)));
           },
           WithoutGil())
       .def_static(
@@ -138,10 +143,10 @@ void BindExecutable(nb::module_& module) {
 
   module.def(
       "load_cached",
-      [](const std::string& directory, const std::string& text, const std::string& name,
+      [](const std::string& directory, const nb::bytes& source, const std::string& name,
          const CompileSettings& settings, const LoadSettings& load) {
-        return Unwrap(ExecutableCache(directory).Get(Unwrap(HloModule::Parse(text, name)), settings,
-                                                     InJob(load)));
+        return Unwrap(
+            ExecutableCache(directory).Get(ParseSource(source, name), settings, InJob(load)));
       },
       WithoutGil());
 }

@@ -17,11 +17,6 @@ bool Covers(const AxisRef& outer, const AxisRef& inner) {
 
 }  // namespace
 
-bool Overlaps(const AxisRef& a, const AxisRef& b) {
-  if (a.axis != b.axis || a.size == 1 || b.size == 1) return false;
-  return b.pre_size % End(a) != 0 && a.pre_size % End(b) != 0;
-}
-
 bool Overlaps(const Axes& a, const Axes& b) {
   for (const AxisRef& x : a) {
     for (const AxisRef& y : b) {

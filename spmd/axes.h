@@ -12,9 +12,7 @@
 
 namespace meshloom {
 
-// Whether they cannot both appear in one sharding: they share a part of an axis, or cut it at
-// places that do not nest, as 2 x 3 and 3 x 2 do.
-bool Overlaps(const AxisRef& a, const AxisRef& b);
+// Whether any two of their axes do.
 bool Overlaps(const Axes& a, const Axes& b);
 
 // `axes`, cut into sub-axes wherever one of `others` begins or ends inside them.

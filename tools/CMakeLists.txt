@@ -11,7 +11,7 @@ cmake_path(GET abseil PARENT_PATH folder)
 file(GLOB archives ${folder}/libabsl_*.a ${folder}/libprotobuf.a)
 # Later protobufs need further archives.
 if(archives AND NOT abseil MATCHES "\\.a$" AND Protobuf_VERSION VERSION_LESS 4)
-  set(ours driver passes spmd codegen backend_cpu backend_gpu runtime target ir)
+  set(ours driver passes spmd codegen backend_cpu backend_gpu runtime target frontend ir)
   list(TRANSFORM ours PREPEND meshloom_)
   target_link_libraries(meshloom_cli PRIVATE "$<LINK_GROUP:RESCAN,${ours},${archives}>")
   target_link_options(meshloom_cli PRIVATE LINKER:--as-needed)

@@ -11,6 +11,7 @@
 #include "driver/units.h"
 #include "ir/analysis/donations.h"
 #include "ir/mesh/shards.h"
+#include "ir/values/pairs.h"
 #include "runtime/host/statistics.h"
 #include "spmd/axes.h"
 
@@ -47,6 +48,10 @@ std::string Table(const std::vector<std::vector<std::string>>& rows) {
 std::string ValuesText(const Literal& array) {
   constexpr int64_t kListed = 4;
   constexpr int64_t kSampled = 1 << 20;
+  if (IsComplex(array.shape().type())) {
+    return absl::StrCat("real ", ValuesText(PartOf(array, 0)), "; imaginary ",
+                        ValuesText(PartOf(array, 1)));
+  }
   const int64_t count = array.shape().element_count();
   if (count <= kListed) {
     std::vector<std::string> values;

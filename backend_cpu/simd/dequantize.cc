@@ -382,7 +382,8 @@ void ByteCode::Classify() {
   for (const TypeInfo& row : kTypes) {
     kind = Kind::kFloat8;
     float8 = row.type;
-    if (IsFloat8(float8) && all_are([&](uint32_t byte) { return DecodeNarrowFloat(float8, byte); }))
+    if (IsCommonFloat8(float8) &&
+        all_are([&](uint32_t byte) { return DecodeNarrowFloat(float8, byte); }))
       return;
   }
   shift = std::min(shift, 4);

@@ -224,7 +224,18 @@ Mover CopierFor(int64_t width) {
   return Movement<Unchanged<uint64_t>, Unchanged<uint64_t>>::Move;
 }
 
+template <size_t kRow = 0>
+Mover Float8Converter(ElementType stored, bool widen) {
+  constexpr ElementType kType = kTypes[kRow].type;
+  if constexpr (IsFloat8(kType)) {
+    if (stored == kType) return Between<SoftFloat<kType, uint8_t>>(widen);
+  }
+  if constexpr (kRow + 1 < kTypes.size()) return Float8Converter<kRow + 1>(stored, widen);
+  return nullptr;
+}
+
 Mover ConverterFor(ElementType stored, bool widen) {
+  if (IsFloat8(stored)) return Float8Converter(stored, widen);
   switch (stored) {
     case kS8:
       if (widen) return Movement<Integers<int8_t>, Bits32>::Move;
@@ -237,10 +248,6 @@ Mover ConverterFor(ElementType stored, bool widen) {
       [[fallthrough]];
     case kU16:
       return Between<Integers<uint16_t>>(widen);
-    case kF8E4M3FN:
-      return Between<SoftFloat<kF8E4M3FN, uint8_t>>(widen);
-    case kF8E5M2:
-      return Between<SoftFloat<kF8E5M2, uint8_t>>(widen);
     case kF16:
       return Between<F16>(widen);
     case kBF16:

@@ -24,6 +24,19 @@ struct f8e4m3fn {
 struct f8e5m2 {
   u8 bits;
 };
+// The 8-bit floats that no GPU has instructions for. Without infinities, -0 stands for NaN.
+template <int kMantissa, int kBias, bool kInfinities> struct RareFloat8 {
+  static constexpr u32 kOverflow = kInfinities ? 0x7f >> kMantissa << kMantissa : 0x80;
+  u8 bits;
+};
+using f8e3m4 = RareFloat8<4, 3, true>;
+using f8e4m3 = RareFloat8<3, 7, true>;
+using f8e4m3b11fnuz = RareFloat8<3, 11, false>;
+using f8e4m3fnuz = RareFloat8<3, 8, false>;
+using f8e5m2fnuz = RareFloat8<2, 16, false>;
+struct f8e8m0fnu {
+  u8 bits;
+};
 struct f16 {
   u16 bits;
 };
@@ -66,6 +79,14 @@ template <int kMantissa, int kBias> INLINE f32 decode_float8(u32 bits, bool fini
                                                                                          << 24);
 }
 
+template <int kMantissa, int kBias> INLINE u32 float8_magnitude(f32 x, u32 overflow) {
+  constexpr int kDropped = 23 - kMantissa;
+  const u32 size = __float_as_uint(x) & 0x7fffffff;
+  const u32 bits = (size + (size >> kDropped & 1) + ((1 << (kDropped - 1)) - 1)) >> kDropped;
+  return size < (128 - kBias) << 23 ? __float2uint_rn(fabsf(x) * (1 << (kBias + kMantissa - 1)))
+                                    : min(bits - ((127 - kBias) << kMantissa), overflow);
+}
+
 template <int kMantissa, int kBias> INLINE u8 encode_float8(f32 x, u32 overflow, u32 nan) {
 #if __CUDA_ARCH__ >= 890
   // The hardware saturates where HLO overflows: from the tie above the largest value on, or past
@@ -78,13 +99,7 @@ template <int kMantissa, int kBias> INLINE u8 encode_float8(f32 x, u32 overflow,
   }
   const u32 bits = (kMantissa == 3 ? fabsf(x) <= 464 : fabsf(x) < 61440) ? pair : overflow;
 #else
-  constexpr int kDropped = 23 - kMantissa;
-  const u32 size = __float_as_uint(x) & 0x7fffffff;
-  u32 bits = (size + (size >> kDropped & 1) + ((1 << (kDropped - 1)) - 1)) >> kDropped;
-  bits = min(bits - ((127 - kBias) << kMantissa), overflow);
-  if (size < (128 - kBias) << 23) {
-    bits = __float2uint_rn(fabsf(x) * (1 << (kBias + kMantissa - 1)));
-  }
+  const u32 bits = float8_magnitude<kMantissa, kBias>(x, overflow);
 #endif
   return (x == x ? bits : nan) | (__float_as_uint(x) >> 24 & 0x80);
 }
@@ -95,6 +110,16 @@ INLINE f32 widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 INLINE f32 widen(f8e4m3fn x) { return decode_float8<3, 7>(x.bits, (x.bits & 0x7f) != 0x7f); }
 INLINE f32 widen(f8e5m2 x) { return decode_float8<2, 15>(x.bits, (x.bits & 0x7f) < 0x7c); }
 
+template <int kMantissa, int kBias, bool kInfinities>
+INLINE f32 widen(RareFloat8<kMantissa, kBias, kInfinities> x) {
+  if (!kInfinities && x.bits == 0x80) return __uint_as_float(0xffc00000);
+  return decode_float8<kMantissa, kBias>(x.bits, (x.bits & 0x7f) < x.kOverflow);
+}
+
+INLINE f32 widen(f8e8m0fnu x) {
+  return __uint_as_float(u32(x.bits) << 23 | (x.bits == 0 || x.bits == 0xff ? 0x400000 : 0));
+}
+
 // cvt drops a NaN's sign and payload, which copies and total-order compares need.
 INLINE f32 widen(f16 x) {
   f32 wide;
@@ -102,7 +127,26 @@ INLINE f32 widen(f16 x) {
   return wide == wide ? wide : __uint_as_float(s16(x.bits) * 8192 | 0x7f800000);
 }
 
-template <class T, class Wide> INLINE T narrow(Wide x) { return T(x); }
+template <class T> struct Narrower {
+  template <class Wide> static INLINE T of(Wide x) { return T(x); }
+};
+
+template <int kMantissa, int kBias, bool kInfinities>
+struct Narrower<RareFloat8<kMantissa, kBias, kInfinities>> {
+  using T = RareFloat8<kMantissa, kBias, kInfinities>;
+  static INLINE T of(f32 x) {
+    const u32 nan = T::kOverflow | (kInfinities ? 1 << (kMantissa - 1) : 0);
+    const u32 size = x == x ? float8_magnitude<kMantissa, kBias>(x, T::kOverflow) : nan;
+    return {u8(size | (kInfinities || size != 0 ? __float_as_uint(x) >> 24 & 0x80 : 0))};
+  }
+};
+
+template <class T, class Wide> INLINE T narrow(Wide x) { return Narrower<T>::of(x); }
+
+template <> INLINE f8e8m0fnu narrow<f8e8m0fnu>(f32 x) {
+  const u32 bits = __float_as_uint(x);
+  return {u8(!(x > 0) ? 0xff : bits < 0x600000 ? 0 : min((bits + 0x400000) >> 23, 0xffu))};
+}
 
 template <> INLINE pred narrow<pred>(bool x) { return {x}; }
 

@@ -50,7 +50,8 @@ ValueId RoundToOdd(ValueBuilder& v, ValueId x) {
 }
 
 ValueId Convert(ValueBuilder& v, ValueId x, ElementType from, ElementType to) {
-  if (IsFloat(to) && (v.IsWithin(x, IntegersIn(to)) || (IsFloat8(from) && !IsFloat8(to)))) {
+  if (IsFloat(to) && !IsRareFloat8(to) &&
+      (v.IsWithin(x, IntegersIn(to)) || (IsFloat8(from) && HoldsEveryValue(to, from)))) {
     return v.Holding(v.Convert(x, ComputeType(to)), to);
   }
   x = from == kF64 && IsNarrowFloat(to) ? RoundToOdd(v, x) : v.Convert(x, ComputeType(to));
@@ -110,7 +111,7 @@ ValueId ReducePrecision(ValueBuilder& v, ValueId x, ElementType stored,
     const ValueId kept = v.WithInteger(kAnd, v.Binary(kAdd, bits, half), -(int64_t{1} << dropped));
     result = scaled(v.Bitcast(kept, type), kBiasGap);
   }
-  if (attrs.exponent_bits < FormatOf(stored).exponent_bits) {
+  if (attrs.exponent_bits < FormatOf(IsFloat8(stored) ? type : stored).exponent_bits) {
     const int bias = (1 << (attrs.exponent_bits - 1)) - 1;
     const ValueId size = v.Unary(kAbs, result);
     const auto scaled = [&](double factor) {
@@ -228,7 +229,9 @@ ValueId EmitElementwise(ValueBuilder& values, const Instruction& op, absl::Span<
   }
   const ValueId result = Arithmetic(values, op, x);
   if (IsFloat(from) && rounding == Rounding::kAtTheEnd) return result;
-  if (IsFloat(from) && NeverRounds(op.opcode())) return values.Holding(result, from);
+  // A rare type may lack -0, or the integer above its largest fraction.
+  if (IsFloat(from) && !IsRareFloat8(from) && NeverRounds(op.opcode()))
+    return values.Holding(result, from);
   return values.AsStored(result, from);
 }
 

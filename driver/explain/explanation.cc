@@ -263,6 +263,7 @@ std::string ShortPlace(const Finding& finding) {
   const Origin* origin = finding.origin.get();
   if (origin == nullptr || origin->source == nullptr) return "";
   const bool traced = !origin->user_file.empty();
+  if (!traced && origin->line == 0) return origin->instruction;
   const std::string& path = traced ? origin->user_file : origin->source->path;
   return absl::StrCat(path.substr(path.rfind('/') + 1), ":",
                       traced ? origin->user_line : origin->line);

@@ -6,6 +6,7 @@
 
 #include "ir/status.h"
 #include "ir/values/narrow_float.h"
+#include "ir/values/pairs.h"
 
 namespace meshloom {
 namespace {
@@ -60,12 +61,14 @@ absl::Status Expectation::TakeSample() {
   ++jitter_.seed;
   MESHLOOM_ASSIGN(const std::vector<Literal> sample, reference_(jitter_));
   for (size_t r = 0; r < sample.size(); ++r) {
+    const Literal moved = AsPairs(sample[r]);
+    const Literal unmoved = AsPairs((*centre_)[r]);
     std::vector<double>& allowances = allowances_[r];
-    allowances.resize(sample[r].shape().element_count());
+    allowances.resize(moved.shape().element_count());
     for (size_t i = 0; i < allowances.size(); ++i) {
-      const double now = sample[r].GetDouble(i);
-      const double centre = (*centre_)[r].GetDouble(i);
-      if (IsFloat(sample[r].shape().type()) && std::isfinite(now - centre)) {
+      const double now = moved.GetDouble(i);
+      const double centre = unmoved.GetDouble(i);
+      if (IsFloat(moved.shape().type()) && std::isfinite(now - centre)) {
         allowances[i] = std::max(allowances[i], kMargin * std::abs(now - centre));
       } else if (Canonical(now) != Canonical(centre)) {
         outcomes_[r][i].insert({Canonical(now), Canonical(centre)});
@@ -77,9 +80,10 @@ absl::Status Expectation::TakeSample() {
 
 std::vector<double> Expectation::AllowancesFor(size_t result, const Literal& actual) const {
   std::vector<double> allowances = allowances_[result];
+  const Literal expected = AsPairs(*expected_[result]);
   for (const auto& [i, outcomes] : outcomes_[result]) {
     const double a = actual.GetDouble(i);
-    const double b = expected_[result]->GetDouble(i);
+    const double b = expected.GetDouble(i);
     const auto explained = [&outcomes = outcomes](double x) { return IsAmong(x, outcomes); };
     const bool tipped = IsFloat(actual.shape().type()) ? std::isfinite(a) != std::isfinite(b) &&
                                                              explained(std::isfinite(a) ? b : a)
@@ -114,9 +118,10 @@ Verdict Expectation::Compare(absl::Span<const Literal> actual) const {
     if (!expected_[i]) continue;
     ++verdict.compared;
     const Shape& shape = expected_[i]->shape();
-    const ArrayComparison comparison = CompareArrays(
-        actual[i], *expected_[i], ToleranceOf(shape.type(), AllowancesFor(i, actual[i])));
-    floats += IsFloat(shape.type()) ? comparison.elements : 0;
+    const ArrayComparison comparison =
+        CompareArrays(actual[i], *expected_[i],
+                      ToleranceOf(PartType(shape.type()), AllowancesFor(i, AsPairs(actual[i]))));
+    floats += IsInexact(shape.type()) ? comparison.elements : 0;
     nans += comparison.both_nan;
     const std::string name = absl::StrCat("out", i, " ", shape.ToString());
     if (comparison.mismatch) {

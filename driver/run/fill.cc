@@ -89,7 +89,7 @@ absl::StatusOr<Fill> ParseRecipe(absl::string_view text) {
 }  // namespace
 
 bool Fill::Suits(ElementType type) const {
-  if (IsFloat(type)) return true;
+  if (IsInexact(type)) return true;
   if (kind == Kind::kConstant) return Holds(type, first);
   return kind == Kind::kIntegers && Holds(type, first) && Holds(type, second - 1);
 }

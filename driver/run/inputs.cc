@@ -1,6 +1,7 @@
 #include "driver/run/inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "driver/run/array_names.h"
 #include "ir/mesh/shards.h"
 #include "ir/values/nibbles.h"
+#include "ir/values/pairs.h"
 #include "runtime/tensor_files/tensor_file.h"
 #include "target/machine.h"
 
@@ -17,10 +19,12 @@ namespace meshloom {
 namespace {
 
 // Files have no good name for 4-bit types, so these may also come as a byte for each element, or as
-// the bytes that they take in memory.
+// the bytes that they take in memory. Likewise complex numbers may come as pairs, and rare 8-bit
+// floats as bf16.
 bool CanStandFor(const NamedTensor& tensor, const Shape& wanted) {
   const Shape& given = tensor.value.shape();
-  if (given == wanted) return true;
+  if (given == wanted || given == PairedShape(wanted)) return true;
+  if (IsRareFloat8(wanted.type())) return given == wanted.WithType(ElementType::kBF16);
   if (!IsNibble(wanted.type())) return false;
   const bool unpacked = given.type() == ElementType::kS8 || given.type() == ElementType::kU8 ||
                         tensor.type_is_guessed;
@@ -33,9 +37,12 @@ absl::StatusOr<Literal> ReadAs(const Literal& given, const Shape& wanted) {
       given.shape().dims() != wanted.dims()) {
     return given.WithShape(wanted);
   }
-  Literal packed = ConvertIntegers(given, wanted.type());
+  Literal packed = ConvertArray(given, wanted.type());
   for (int64_t i = 0, n = wanted.element_count(); i < n; ++i) {
-    if (packed.GetInteger(i) == given.GetInteger(i)) continue;
+    const double value = given.GetDouble(i);
+    if (packed.GetDouble(i) == value || std::isnan(value)) continue;
+    if (IsFloat(wanted.type()))
+      return BadInput("it holds ", value, ", which is no ", Name(wanted.type()));
     return BadInput("it holds ", given.GetInteger(i), ", but ", Name(wanted.type()), " goes from ",
                     Literal::Lowest(wanted.type()).GetInteger(0), " to ",
                     Literal::Highest(wanted.type()).GetInteger(0));
@@ -51,7 +58,7 @@ std::string Cure(const Shape& given, const Shape& wanted) {
   }
   if (given.dims() == wanted.dims()) {
     const bool numpy_default =
-        given.type() == ElementType::kF64 || given.type() == ElementType::kS64;
+        PartType(given.type()) == ElementType::kF64 || given.type() == ElementType::kS64;
     const bool in_numpy = !IsNarrowFloat(wanted.type()) || wanted.type() == ElementType::kF16;
     return absl::StrCat(numpy_default ? "NumPy defaults to float64 and int64; " : "",
                         "convert it with .astype(", in_numpy ? "np." : "jnp.",

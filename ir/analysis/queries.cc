@@ -42,7 +42,8 @@ std::optional<Literal> SplatValue(const Instruction& value) {
   const std::optional<Literal>& literal = source->as<ConstantAttrs>().value;
   const int64_t count = source->shape.element_count();
   if (!literal || count == 0) return std::nullopt;
-  if (source->shape.rank() == 0) return literal;
+  if (count == 1) return literal->WithShape(Shape::Scalar(source->type()));
+  if (IsComplex(source->type())) return std::nullopt;
   const uint64_t bits = literal->GetBits(0);
   for (int64_t i = 1; i < count; ++i) {
     if (literal->GetBits(i) != bits) return std::nullopt;

@@ -7,6 +7,7 @@
 #include "ir/mesh/shards.h"
 #include "ir/ops/decompose.h"
 #include "ir/values/nibbles.h"
+#include "ir/values/pairs.h"
 
 namespace meshloom {
 namespace {
@@ -34,12 +35,13 @@ PerDevice Distribute(const Module& module, const Shape& shape, ArraySpan wholes,
                      absl::Span<const ArraySpec> specs) {
   PerDevice values;
   Arrays previous;
-  const std::vector<Shape> held = shape.Arrays();  // 4-bit arrays may have become their bytes.
+  const std::vector<Shape> held = shape.Arrays();  // 4-bit and complex arrays change shape.
   for (int64_t device = 0; device < module.device_count(); ++device) {
     Arrays leaves(wholes.begin(), wholes.end());
-    for (size_t i = 0; module.partitioned && i < leaves.size(); ++i) {
-      leaves[i] =
-          ExtractShard(wholes[i], specs[i], device, evaluator::kPoisonByte).WithShape(held[i]);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (module.partitioned)
+        leaves[i] = ExtractShard(wholes[i], specs[i], device, evaluator::kPoisonByte);
+      leaves[i] = leaves[i].WithShape(held[i]);
     }
     const bool same = device > 0 && leaves == previous;
     values.push_back(same ? values.back() : evaluator::FromLeaves(shape, leaves));
@@ -54,7 +56,7 @@ absl::StatusOr<Arrays> Assemble(const PerDevice& values, absl::Span<const ArrayS
     const Arrays leaves = evaluator::LeavesOf(*value);
     for (size_t i = 0; i < specs.size(); ++i) {
       const Shape shard = ShardShape(specs[i]);
-      const bool packed = leaves[i].shape() == PackedShape(shard);
+      const bool packed = leaves[i].shape() == PackedShape(PairedShape(shard));
       shards[i].push_back(packed ? leaves[i].WithShape(shard) : leaves[i]);
     }
   }
@@ -71,6 +73,12 @@ absl::StatusOr<Arrays> Assemble(const PerDevice& values, absl::Span<const ArrayS
 absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
                                               absl::Span<const Literal> arguments,
                                               const std::optional<Jitter>& jitter) {
+  for (const Computation* computation : module.PostOrder()) {
+    for (const Instruction* op : computation->PostOrder()) {
+      if (!IsComplex(op->type()) && !op->is(Opcode::kReal) && !op->is(Opcode::kImag)) continue;
+      return op->Error(BadInput("complex numbers are evaluated only after split-complex"));
+    }
+  }
   MESHLOOM_ASSIGN(const std::unique_ptr<Module> decomposed, FullyDecomposed(module));
   if (decomposed != nullptr) return Evaluate(*decomposed, arguments, jitter);
 
@@ -87,8 +95,11 @@ absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
   }
   MESHLOOM_ASSIGN(const PerDevice values,
                   evaluator::Interpret(module, std::move(parameters), jitter));
-  if (!module.partitioned) return evaluator::LeavesOf(*values[0]);
-  return Assemble(values, signature.results);
+  if (module.partitioned) return Assemble(values, signature.results);
+  Arrays results = evaluator::LeavesOf(*values[0]);
+  for (const int64_t i : module.complex_results)
+    results[i] = results[i].WithShape(signature.results[i].shape);
+  return results;
 }
 
 }  // namespace meshloom

@@ -123,6 +123,11 @@ int64_t AxesSize(const Axes& axes) {
   return size;
 }
 
+bool Overlaps(const AxisRef& a, const AxisRef& b) {
+  if (a.axis != b.axis || a.size == 1 || b.size == 1) return false;
+  return b.pre_size % (a.pre_size * a.size) != 0 && a.pre_size % (b.pre_size * b.size) != 0;
+}
+
 Axes MergeAxes(const Axes& axes) {
   Axes merged;
   for (const AxisRef& ref : axes) {

@@ -36,6 +36,10 @@ using Axes = std::vector<AxisRef>;  // Major first.
 
 int64_t AxesSize(const Axes& axes);
 
+// Whether they cannot both appear in one sharding: they share a part of an axis, or cut it at
+// places that do not nest, as 2 x 3 and 3 x 2 do.
+bool Overlaps(const AxisRef& a, const AxisRef& b);
+
 // `axes` without those of size one, and with adjacent parts of an axis joined.
 Axes MergeAxes(const Axes& axes);
 

@@ -8,6 +8,7 @@
 
 #include "ir/mesh/sharding.h"
 #include "ir/values/compare.h"
+#include "ir/values/pairs.h"
 #include "ir/values/strided_copy.h"
 
 namespace meshloom {
@@ -101,20 +102,22 @@ Literal CopyOfShards(const Literal& whole, const ArraySpec& spec,
 
 Literal SumArrays(absl::Span<const Literal> terms) {
   if (terms.size() == 1) return terms[0];
-  const Shape& shape = terms[0].shape();
+  const Shape shape = PairedShape(terms[0].shape());
+  std::vector<Literal> reals;
+  for (const Literal& term : terms) reals.push_back(AsPairs(term));
   Literal sum(shape);
   for (int64_t i = 0, n = shape.element_count(); i < n; ++i) {
     if (IsFloat(shape.type())) {
       double total = 0;
-      for (const Literal& term : terms) total += term.GetDouble(i);
+      for (const Literal& term : reals) total += term.GetDouble(i);
       sum.SetDouble(i, total);
     } else {
       uint64_t total = 0;
-      for (const Literal& term : terms) total += term.GetInteger(i);
+      for (const Literal& term : reals) total += term.GetInteger(i);
       sum.SetInteger(i, total);
     }
   }
-  return sum;
+  return sum.WithShape(terms[0].shape());
 }
 
 absl::StatusOr<Literal> AssembleShards(absl::Span<const Literal> shards, const ArraySpec& spec,

@@ -82,7 +82,7 @@ struct ReducePrecisionAttrs {
   bool operator==(const ReducePrecisionAttrs&) const = default;
 };
 
-// Of broadcast, concatenate, reduce, reverse and transpose.
+// Of broadcast, concatenate, fourier, reduce, reverse and transpose.
 struct DimensionsAttrs {
   Dims dimensions;
 
@@ -348,6 +348,58 @@ struct TopKAttrs {
   bool operator==(const TopKAttrs&) const = default;
 };
 
+enum class FftType : uint8_t { kForward, kInverse, kFromReal, kToReal };
+
+struct FftAttrs {
+  FftType type = FftType::kForward;
+  Dims lengths;  // Of the last dimensions.
+
+  static void Fields(auto& self, auto&& visit) {
+    visit("fft_type", self.type);
+    visit("fft_length", self.lengths);
+  }
+  bool operator==(const FftAttrs&) const = default;
+};
+
+// Of cholesky and eigh: the half of the matrix that is read.
+struct TriangleAttrs {
+  bool lower = false;
+
+  static void Fields(auto& self, auto&& visit) { visit("lower", self.lower); }
+  bool operator==(const TriangleAttrs&) const = default;
+};
+
+enum class Transposition : uint8_t { kNone, kTranspose, kAdjoint };
+
+struct SolveAttrs {
+  bool left_side = false;
+  bool lower = false;
+  bool unit_diagonal = false;
+  Transposition transpose_a = Transposition::kNone;
+
+  static void Fields(auto& self, auto&& visit) {
+    visit("left_side", self.left_side);
+    visit("lower", self.lower);
+    visit("unit_diagonal", self.unit_diagonal);
+    visit("transpose_a", self.transpose_a);
+  }
+  bool operator==(const SolveAttrs&) const = default;
+};
+
+struct ReflectAttrs {
+  bool adjoint = false;
+
+  static void Fields(auto& self, auto&& visit) { visit("adjoint", self.adjoint); }
+  bool operator==(const ReflectAttrs&) const = default;
+};
+
+struct SvdAttrs {
+  bool full_matrices = false;
+
+  static void Fields(auto& self, auto&& visit) { visit("full_matrices", self.full_matrices); }
+  bool operator==(const SvdAttrs&) const = default;
+};
+
 enum class RngAlgorithm : uint8_t { kDefault, kPhilox, kThreeFry };
 
 struct RngAttrs {
@@ -486,7 +538,8 @@ using Attributes =
                  WindowAttrs, GatherAttrs, ScatterAttrs, DotAttrs, RaggedDotAttrs, ConvolutionAttrs,
                  CumulativeAttrs, SortAttrs, TopKAttrs, RngAttrs, CollectiveAttrs, PermuteAttrs,
                  TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs,
-                 AttentionAttrs, TakeAttrs>;
+                 AttentionAttrs, TakeAttrs, FftAttrs, TriangleAttrs, SolveAttrs, ReflectAttrs,
+                 SvdAttrs>;
 
 template <typename T>
 constexpr size_t kAttributesIndex = boost::mp11::mp_find<Attributes, T>::value;

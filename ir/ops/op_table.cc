@@ -24,7 +24,10 @@ namespace rules = shape_rules;
 constexpr TypeSet kIntegers(IsInteger);
 constexpr TypeSet kFloats(IsFloat);
 constexpr TypeSet kNumbers([](ElementType type) { return IsInteger(type) || IsFloat(type); });
-constexpr TypeSet kBits([](ElementType type) { return IsArrayType(type) && !IsFloat(type); });
+constexpr TypeSet kInexact(IsInexact);
+constexpr TypeSet kAllNumbers([](ElementType type) { return IsInteger(type) || IsInexact(type); });
+constexpr TypeSet kParts([](ElementType type) { return IsFloat(type) && !IsNarrowFloat(type); });
+constexpr TypeSet kBits([](ElementType type) { return IsArrayType(type) && !IsInexact(type); });
 constexpr TypeSet kArrays(IsArrayType);
 constexpr TypeSet kAnything([](ElementType /*type*/) { return true; });
 constexpr int kVariadic = OpInfo::kVariadic;
@@ -35,7 +38,7 @@ Op Elementwise(Opcode opcode, const char* name, int arity, TypeSet types,
 }
 
 Op Transcendental(Opcode opcode, const char* name, int instructions) {
-  return Elementwise(opcode, name, 1, kFloats).Is(kExpensive).Takes(instructions);
+  return Elementwise(opcode, name, 1, kInexact).Is(kExpensive).Takes(instructions);
 }
 
 Op Movement(Opcode opcode, const char* name, int arity, rules::Rule* shape_rule) {
@@ -72,7 +75,7 @@ std::vector<OpInfo> PrimitiveOps() {
         .Is(kDeviceDependent).With<DeviceValueAttrs>(),
     Op(kUninitialized, "uninitialized", 0, rules::DeclaredArray),
 
-    Elementwise(kAbs, "abs", 1, kNumbers),
+    Elementwise(kAbs, "abs", 1, kAllNumbers, rules::Part),
     Transcendental(kAcos, "acos", 26),
     Transcendental(kAcosh, "acosh", 44),
     Transcendental(kAsin, "asin", 25),
@@ -86,47 +89,50 @@ std::vector<OpInfo> PrimitiveOps() {
     Elementwise(kCopy, "copy", 1, kAnything),
     Transcendental(kCos, "cosine", 30),
     Transcendental(kCosh, "cosh", 16),
-    Transcendental(kErf, "erf", 28),
+    Transcendental(kErf, "erf", 28).On(kFloats),
     Transcendental(kExp, "exponential", 10),
     Transcendental(kExp2, "exp2", 4),
     Transcendental(kExpm1, "exponential-minus-one", 29),
     Elementwise(kFloor, "floor", 1, kFloats),
+    Elementwise(kImag, "imag", 1, kInexact, rules::Part).GoneBy(kImported),
     Elementwise(kIsFinite, "is-finite", 1, kFloats, rules::Predicate),
     Transcendental(kLog, "log", 26),
     Transcendental(kLog1p, "log-plus-one", 31),
     Transcendental(kLog2, "log2", 28),
     Transcendental(kLogistic, "logistic", 21),
-    Elementwise(kNegate, "negate", 1, kNumbers),
+    Elementwise(kNegate, "negate", 1, kAllNumbers),
     Elementwise(kNot, "not", 1, kBits),
     Elementwise(kPopcnt, "popcnt", 1, kIntegers),
+    Elementwise(kReal, "real", 1, kInexact, rules::Part).GoneBy(kImported),
     Elementwise(kReducePrecision, "reduce-precision", 1, kFloats, rules::ReducePrecision)
         .With<ReducePrecisionAttrs>(),
     Elementwise(kRoundNearestAfz, "round-nearest-afz", 1, kFloats).Takes(4),
     Elementwise(kRoundNearestEven, "round-nearest-even", 1, kFloats),
     Transcendental(kRsqrt, "rsqrt", 4),
-    Elementwise(kSign, "sign", 1, kNumbers),
+    Elementwise(kSign, "sign", 1, kAllNumbers),
     Transcendental(kSin, "sine", 30),
     Transcendental(kSinh, "sinh", 25),
-    Elementwise(kSqrt, "sqrt", 1, kFloats).Is(kExpensive).Takes(10),
+    Elementwise(kSqrt, "sqrt", 1, kInexact).Is(kExpensive).Takes(10),
     Transcendental(kTan, "tan", 30),
     Transcendental(kTanh, "tanh", 17),
 
     Elementwise(kAdd, "add", 2, kArrays).Is(kCommutative),
     Elementwise(kAnd, "and", 2, kBits).Is(kCommutative),
-    Elementwise(kAtan2, "atan2", 2, kFloats).Is(kExpensive).Takes(49),
+    Elementwise(kAtan2, "atan2", 2, kInexact).Is(kExpensive).Takes(49),
     Elementwise(kCompare, "compare", 2, kArrays, rules::Predicate).With<CompareAttrs>(),
-    Elementwise(kDivide, "divide", 2, kNumbers).Is(kExpensive).Takes(10),
+    Elementwise(kComplex, "complex", 2, kParts, rules::Complex).GoneBy(kImported),
+    Elementwise(kDivide, "divide", 2, kAllNumbers).Is(kExpensive).Takes(10),
     Elementwise(kMaximum, "maximum", 2, kArrays).Is(kCommutative),
     Elementwise(kMinimum, "minimum", 2, kArrays).Is(kCommutative),
     Elementwise(kMulHi, "mulhi", 2, kIntegers).Is(kCommutative),
     Elementwise(kMultiply, "multiply", 2, kArrays).Is(kCommutative),
     Elementwise(kOr, "or", 2, kBits).Is(kCommutative),
-    Elementwise(kPower, "power", 2, kNumbers).Is(kExpensive).Takes(93),
+    Elementwise(kPower, "power", 2, kAllNumbers).Is(kExpensive).Takes(93),
     Elementwise(kRemainder, "remainder", 2, kNumbers).Is(kExpensive).Takes(40),
     Elementwise(kShiftLeft, "shift-left", 2, kIntegers),
     Elementwise(kShiftRightArithmetic, "shift-right-arithmetic", 2, kIntegers),
     Elementwise(kShiftRightLogical, "shift-right-logical", 2, kIntegers),
-    Elementwise(kSubtract, "subtract", 2, kNumbers),
+    Elementwise(kSubtract, "subtract", 2, kAllNumbers),
     Elementwise(kXor, "xor", 2, kBits).Is(kCommutative),
     Elementwise(kClamp, "clamp", 3, kArrays, rules::Clamp),
     Elementwise(kFma, "fma", 3, kFloats),

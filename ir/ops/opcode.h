@@ -35,6 +35,7 @@ enum class Opcode : uint8_t {
   kExp2,
   kExpm1,
   kFloor,
+  kImag,
   kIsFinite,
   kLog,
   kLog1p,
@@ -43,6 +44,7 @@ enum class Opcode : uint8_t {
   kNegate,
   kNot,
   kPopcnt,
+  kReal,
   kReducePrecision,
   kRoundNearestAfz,
   kRoundNearestEven,
@@ -59,6 +61,7 @@ enum class Opcode : uint8_t {
   kAnd,
   kAtan2,
   kCompare,
+  kComplex,
   kDivide,
   kMaximum,
   kMinimum,
@@ -104,6 +107,18 @@ enum class Opcode : uint8_t {
   kSort,
   kTake,
   kTopK,
+
+  // Transforms and factorizations.
+  kFft,
+  kFourier,  // Ours: a transform along one dimension, of real and imaginary parts.
+  kCholesky,
+  kTriangularSolve,
+  // Ours: what JAX asks of LAPACK or cuSOLVER.
+  kEigh,
+  kLu,
+  kQr,
+  kReflect,
+  kSvd,
 
   // Collectives.
   kAllGather,

@@ -217,7 +217,7 @@ class ComputationParser {
     const size_t start = in_.offset();
     Instruction* value = nullptr;
     if (shape.is_array()) {
-      if (AtShape(in_)) ReadShape(in_);
+      if (in_.AtNameThen('[')) ReadShape(in_);
       value =
           computation_.Add(Opcode::kConstant, shape, {}, ConstantAttrs{ReadLiteral(in_, shape)});
     } else {

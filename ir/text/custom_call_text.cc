@@ -29,13 +29,13 @@ std::vector<Dims> UnlessRowMajor(const std::vector<Dims>& layouts) {
 
 bool MemoryContract::Read(Reader& in, absl::string_view key) {
   if (key == "operand_layout_constraints") {
-    std::vector<Dims>& layouts = operand_layouts_.emplace();
+    std::vector<Dims>& layouts = operand_layouts.emplace();
     in.List("{}", [&] { std::ranges::move(ReadShape(in).layouts, std::back_inserter(layouts)); });
     return true;
   }
   if (key != "output_to_operand_aliasing") return false;
   in.List("{}", [&] {  // `{0}: (1, {})`
-    Alias& alias = aliases_.emplace_back(Alias{in.Integers("{}")});
+    Alias& alias = aliases.emplace_back(Alias{in.Integers("{}")});
     in.Expect(":");
     in.Expect("(");
     const int64_t operand = in.Integer();
@@ -49,14 +49,14 @@ bool MemoryContract::Read(Reader& in, absl::string_view key) {
 absl::Status MemoryContract::Apply(InstructionSpan operands, const WrittenShape& result,
                                    CustomCallAttrs& attrs) const {
   // As in XLA, the result's layout binds only if the operands' are given.
-  if (operand_layouts_) {
-    attrs.operand_layouts = UnlessRowMajor(*operand_layouts_);
+  if (operand_layouts) {
+    attrs.operand_layouts = UnlessRowMajor(*operand_layouts);
     attrs.result_layouts = UnlessRowMajor(result.layouts);
   }
-  if (aliases_.empty()) return absl::OkStatus();
+  if (aliases.empty()) return absl::OkStatus();
   const Shape inputs = Shape::Tuple(shape_rules::ShapesOf(operands));
   attrs.aliased_operands.assign(result.layouts.size(), CustomCallAttrs::kNoAlias);
-  for (const Alias& alias : aliases_) {
+  for (const Alias& alias : aliases) {
     MESHLOOM_ASSIGN(const Dims outputs, ArraysAt(result.shape, alias.result));
     MESHLOOM_ASSIGN(const Dims overwritten, ArraysAt(inputs, alias.operand));
     if (outputs.size() != overwritten.size()) {

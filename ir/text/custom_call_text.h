@@ -10,22 +10,20 @@
 
 namespace meshloom::text {
 
-class MemoryContract {
- public:
+struct MemoryContract {
   // Reads the value of `key`. Returns false if it is some other attribute.
   bool Read(Reader& in, absl::string_view key);
   // Restates what was read in `attrs`, by the numbers of arrays.
   absl::Status Apply(InstructionSpan operands, const WrittenShape& result,
                      CustomCallAttrs& attrs) const;
 
- private:
   struct Alias {
     Dims result;   // A path through tuples.
     Dims operand;  // The operand's number, and then such a path.
   };
 
-  std::optional<std::vector<Dims>> operand_layouts_;
-  std::vector<Alias> aliases_;
+  std::optional<std::vector<Dims>> operand_layouts;
+  std::vector<Alias> aliases;
 };
 
 }  // namespace meshloom::text

@@ -19,6 +19,8 @@ constexpr absl::string_view kRequired[] = {"custom_call_target",
                                            "direction",
                                            "dynamic_slice_sizes",
                                            "exponent_bits",
+                                           "fft_length",
+                                           "fft_type",
                                            "index",
                                            "index_vector_dim",
                                            "iota_dimension",
@@ -65,6 +67,10 @@ auto SpellingsOf(FloatOrder /*tag*/) {
 }
 auto SpellingsOf(RngAlgorithm /*tag*/) {
   return InOrder<RngAlgorithm>({"rng_default", "rng_philox", "rng_three_fry"});
+}
+auto SpellingsOf(FftType /*tag*/) { return InOrder<FftType>({"FFT", "IFFT", "RFFT", "IRFFT"}); }
+auto SpellingsOf(Transposition /*tag*/) {
+  return InOrder<Transposition>({"NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"});
 }
 auto SpellingsOf(FusionKind /*tag*/) {
   using enum FusionKind;

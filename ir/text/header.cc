@@ -7,9 +7,11 @@
 #include <absl/strings/str_join.h>
 
 #include "ir/limits.h"
+#include "ir/ops/shape_rules/rules.h"
 #include "ir/text/fields.h"
 #include "ir/text/values.h"
 #include "ir/values/nibbles.h"
+#include "ir/values/pairs.h"
 
 namespace meshloom::text {
 namespace {
@@ -165,6 +167,26 @@ void ApplyMemorySpaces(Reader& in, const Header& header, Module& module) {
   module.host_results = checked(header.host_results, paths.results.size(), "result");
 }
 
+bool ArePairs(const std::vector<ArraySpec>& specs, DimSpan numbers) {
+  if (!shape_rules::CheckDims("", numbers, specs.size()).ok()) return false;
+  return std::ranges::all_of(numbers, [&](int64_t i) {
+    return specs[i].shape.rank() > 0 &&
+           PairedShape(UnpairedShape(specs[i].shape)) == specs[i].shape;
+  });
+}
+
+void ApplyComplexArrays(Reader& in, const Header& header, Module& module) {
+  if (header.complex_arguments.empty() && header.complex_results.empty()) return;
+  const Signature stored = SignatureOf(module);
+  if (!ArePairs(stored.arguments, header.complex_arguments) ||
+      !ArePairs(stored.results, header.complex_results)) {
+    return in.Fail(header.offset, BadInput("complex_arguments and complex_results must number "
+                                           "arrays of f32 or f64 whose last dimension is 2"));
+  }
+  module.complex_arguments = header.complex_arguments;
+  module.complex_results = header.complex_results;
+}
+
 absl::Status CheckShards(absl::string_view role, const std::vector<ArraySpec>& whole,
                          const std::vector<ArraySpec>& local, const Module& module) {
   if (whole.size() != local.size()) {
@@ -173,7 +195,7 @@ absl::Status CheckShards(absl::string_view role, const std::vector<ArraySpec>& w
   for (size_t i = 0; i < whole.size(); ++i) {
     const auto& [name, shape, sharding, space] = whole[i];
     const Shape shard = sharding == nullptr ? shape : sharding->LocalShape(shape);
-    if (local[i].shape != shard && local[i].shape != PackedShape(shard)) {
+    if (local[i].shape != shard && local[i].shape != PackedShape(PairedShape(shard))) {
       return BadInput(local[i].shape.ToString(), " is not a shard of ", name, ", a ",
                       shape.ToString());
     }
@@ -214,6 +236,9 @@ Header ReadHeader(Reader& in, PlacementReader& placement, Module& module) {
     } else if (key == "host_arguments" || key == "host_results") {
       Dims& numbers = key == "host_results" ? header.host_results : header.host_arguments;
       numbers = Concat(numbers, in.Integers("{}"));
+    } else if (key == "complex_arguments" || key == "complex_results") {
+      (key == "complex_results" ? header.complex_results : header.complex_arguments) =
+          in.Integers("{}");
     } else {  // Schedules and whatever else XLA notes for itself.
       in.RawValue();
     }
@@ -224,7 +249,7 @@ Header ReadHeader(Reader& in, PlacementReader& placement, Module& module) {
 void ApplyHeader(Reader& in, const Header& header, Module& module) {
   ApplyAliases(in, header, module);
   ApplyMemorySpaces(in, header, module);
-  if (!module.partitioned) return;
+  if (!module.partitioned) return ApplyComplexArrays(in, header, module);
   const Signature whole = *std::exchange(module.partitioned, std::nullopt);
   const Signature local = SignatureOf(module);
   in.Fail(header.offset, CheckShards("arguments", whole.arguments, local.arguments, module));
@@ -239,7 +264,9 @@ void AppendHeader(const Module& module, std::string& out) {
     absl::StrAppend(&rest, ", num_partitions=", module.num_partitions);
   AppendDonations(module, rest);
   for (const auto& [key, numbers] : {std::pair{"host_arguments", &module.host_arguments},
-                                     {"host_results", &module.host_results}}) {
+                                     {"host_results", &module.host_results},
+                                     {"complex_arguments", &module.complex_arguments},
+                                     {"complex_results", &module.complex_results}}) {
     if (!numbers->empty())
       absl::StrAppend(&rest, ", ", key, "={", absl::StrJoin(*numbers, ","), "}");
   }

@@ -27,6 +27,8 @@ struct Header {
   std::vector<Alias> aliases;
   Dims host_arguments;
   Dims host_results;
+  Dims complex_arguments;
+  Dims complex_results;
 };
 
 // Reads the header, if there is one, into `module`.

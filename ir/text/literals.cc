@@ -9,6 +9,7 @@
 
 #include "ir/text/values.h"
 #include "ir/values/narrow_float.h"
+#include "ir/values/pairs.h"
 
 namespace meshloom::text {
 namespace {
@@ -20,11 +21,10 @@ uint64_t MantissaMask(ElementType type) {
 }
 
 // The payload that plain `nan` stands for. A type without infinities has no other.
-uint64_t QuietPayload(ElementType type) {
-  return FormatOf(type).has_infinity ? MantissaMask(type) / 2 + 1 : MantissaMask(type);
-}
+uint64_t QuietPayload(ElementType type) { return MantissaMask(type) / 2 + 1; }
 
 std::optional<uint64_t> ReadNan(Reader& in, ElementType type, bool negative) {
+  if (!FormatOf(type).has_infinity()) return EncodeNarrowFloat(type, negative ? -NAN : NAN);
   uint64_t payload = QuietPayload(type);
   if (in.Try("(")) {
     const bool valid = absl::SimpleHexAtoi(in.Atom("a payload"), &payload);
@@ -67,16 +67,26 @@ std::optional<uint64_t> IntegerBits(absl::string_view atom, ElementType type) {
 uint64_t ReadElement(Reader& in, ElementType type) {
   const size_t start = in.offset();
   const absl::string_view atom = in.Atom("a number");
-  const std::optional<uint64_t> bits = !IsFloat(type) ? IntegerBits(atom, type)
-                                       : atom == "nan" || atom == "-nan"
-                                           ? ReadNan(in, type, atom[0] == '-')
-                                           : FloatBits(atom, type);
+  const bool is_nan = IsFloat(type) && (atom == "nan" || atom == "-nan");
+  const std::optional<uint64_t> bits =
+      is_nan ? ReadNan(in, type, atom[0] == '-') : ParseNumber(atom, type);
   if (!bits) in.Fail(start, BadInput("this is not a value of type ", Name(type)));
   return bits.value_or(0);
 }
 
+// `(1, -2)`
+void ReadComplex(Reader& in, Literal pairs, int64_t index) {
+  for (const int part : {0, 1}) {
+    in.Expect(part == 0 ? "(" : ",");
+    pairs.SetBits(2 * index + part, ReadElement(in, pairs.shape().type()));
+  }
+  in.Expect(")");
+}
+
 void ReadElements(Reader& in, int64_t dim, Literal& value, int64_t& next) {
   const Shape& shape = value.shape();
+  if (dim == shape.rank() && IsComplex(shape.type()))
+    return ReadComplex(in, AsPairs(value), next++);
   if (dim == shape.rank()) return value.SetBits(next++, ReadElement(in, shape.type()));
   const size_t start = in.offset();
   int64_t count = 0;
@@ -96,8 +106,9 @@ void AppendFloat(const Literal& value, int64_t index, std::string& out) {
   const double number = value.GetDouble(index);
   if (std::isnan(number)) {
     const uint64_t payload = bits & MantissaMask(type);
-    out += (bits & SignBit(type)) != 0 ? "-nan" : "nan";
-    if (payload != QuietPayload(type)) absl::StrAppend(&out, "(0x", absl::Hex(payload), ")");
+    out += std::signbit(number) ? "-nan" : "nan";
+    if (FormatOf(type).has_infinity() && payload != QuietPayload(type))
+      absl::StrAppend(&out, "(0x", absl::Hex(payload), ")");
     return;
   }
   char buffer[32];
@@ -110,7 +121,7 @@ void AppendFloat(const Literal& value, int64_t index, std::string& out) {
   if (IsNarrowFloat(type) && number != std::trunc(number)) {
     for (int digits = 1; digits < std::numeric_limits<float>::digits10; ++digits) {
       const absl::string_view text = write(number, std::chars_format::general, digits);
-      if (FloatBits(text, type) == bits) return absl::StrAppend(&out, text);
+      if (ParseNumber(text, type) == bits) return absl::StrAppend(&out, text);
     }
   }
   absl::StrAppend(&out, write(static_cast<float>(number)));
@@ -118,6 +129,13 @@ void AppendFloat(const Literal& value, int64_t index, std::string& out) {
 
 void AppendElement(const Literal& value, int64_t index, std::string& out) {
   const ElementType type = value.shape().type();
+  if (IsComplex(type)) {
+    for (const int part : {0, 1}) {
+      out += part == 0 ? "(" : ", ";
+      AppendFloat(AsPairs(value), 2 * index + part, out);
+    }
+    return out.push_back(')');
+  }
   if (IsFloat(type)) return AppendFloat(value, index, out);
   if (IsSigned(type)) return absl::StrAppend(&out, value.GetInteger(index));
   if (IsUnsigned(type)) return absl::StrAppend(&out, value.GetBits(index));
@@ -142,6 +160,10 @@ bool TryElided(Reader& in) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> ParseNumber(absl::string_view text, ElementType type) {
+  return IsFloat(type) ? FloatBits(text, type) : IntegerBits(text, type);
+}
 
 std::optional<Literal> ReadLiteral(Reader& in, const Shape& shape) {
   if (TryElided(in)) return std::nullopt;

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "ir/limits.h"
 #include "ir/text/computation_parser.h"
 #include "ir/text/header.h"
 #include "ir/text/source.h"
@@ -74,7 +73,7 @@ void AddHostParameters(text::ModuleScope& scope, const Computation& entry, Dims&
   }
 }
 
-void ReadModule(Reader& in, Module& module) {
+void ReadAll(Reader& in, Module& module) {
   text::ModuleScope scope = {.in = in};
   text::Header header = text::ReadHeader(in, scope.placement, module);
   scope.debug_tables.ReadTables(in);
@@ -95,15 +94,11 @@ void ReadModule(Reader& in, Module& module) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Module>> ParseModule(SourceText source) {
-  if (source.text.size() > kMaxTextBytes) {
-    return BadInput(source.path, ": error: the file is past the limit of ", kMaxTextBytes,
-                    " bytes; pass large arrays as arguments, not as constants");
-  }
   source.text = text::Decode(std::move(source.text));
   const auto shared_source = std::make_shared<const SourceText>(std::move(source));
   Reader in(shared_source);
   auto module = std::make_unique<Module>();
-  ReadModule(in, *module);
+  ReadAll(in, *module);
   if (!in.ok()) {
     MESHLOOM_TRY(text::DiagnoseNearMiss(*shared_source));
     return in.status();

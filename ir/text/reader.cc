@@ -98,9 +98,9 @@ size_t Reader::CommentEnd(size_t start) {
 }
 
 size_t Reader::StringEnd(size_t start) {
-  for (size_t i = start + 1; i < text_.size(); ++i) {
-    if (text_[i] == text_[start]) return i + 1;
-    if (text_[i] == '\\') ++i;
+  for (size_t end = start; end < text_.size();) {
+    end = text_.find(text_[start], end + 1);
+    if (end != text_.npos && (end - text_.find_last_not_of('\\', end - 1)) % 2 == 1) return end + 1;
   }
   Fail(start, BadInput("this string never ends", kTruncationCure));
   return text_.size();

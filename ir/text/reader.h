@@ -1,7 +1,7 @@
 #pragma once
 
-// The tokens of HLO text. Its many small grammars split words differently, so the parser asks for
-// the kind of token it expects and there is no token stream.
+// The tokens of HLO or MLIR text. Their many small grammars split words differently, so the parser
+// asks for the kind of token it expects and there is no token stream.
 
 #include <cstddef>
 #include <cstdint>
@@ -46,6 +46,11 @@ class Reader {
   bool AtNameThen(char next);
   bool AtDigit() const { return Peek() >= '0' && Peek() <= '9'; }
 
+  // For tokens of the caller's own.
+  absl::string_view rest() const { return text_.substr(offset_); }
+  absl::string_view Take(size_t length);
+  size_t StringEnd(size_t start);  // The offset after the quote that closes the one at `start`.
+
   bool Try(absl::string_view punctuation);
   bool TryAdjoining(char c);  // Only if nothing parts it from the digit before, as in `3x3`.
   bool TryWord(absl::string_view word);
@@ -69,9 +74,7 @@ class Reader {
   void Record(absl::FunctionRef<void(absl::string_view key)> value);
 
  private:
-  absl::string_view Take(size_t length);
   size_t CommentEnd(size_t start);
-  size_t StringEnd(size_t start);
 
   std::shared_ptr<const SourceText> source_;
   absl::string_view text_;

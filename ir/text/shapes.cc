@@ -11,22 +11,6 @@
 namespace meshloom::text {
 namespace {
 
-absl::Status RefuseType(absl::string_view name) {
-  if (name == "c64" || name == "c128") {
-    return NotSupported("complex numbers (", name, ") are not supported");
-  }
-  const bool has_width = name.size() >= 2 && absl::StrContains("suf", name[0]) &&
-                         absl::ascii_isdigit(name[1]) &&
-                         (name.size() == 2 || !absl::ascii_isdigit(name[2]));
-  if (has_width && name[1] < '8') {
-    return NotSupported(name, " is not supported; the types narrower than a byte are s4 and u4");
-  }
-  if (absl::StartsWith(name, "f8e")) {
-    return NotSupported(name, " is not supported; the 8-bit floats are f8e4m3fn and f8e5m2");
-  }
-  return BadInput("unknown element type '", name, "'");
-}
-
 void Refuse(WrittenShape& written, size_t offset, absl::Status status) {
   if (!written.refusal.ok()) return;
   written.refusal = std::move(status);
@@ -91,6 +75,16 @@ Shape ReadNested(Reader& in, WrittenShape& written) {
 }
 
 }  // namespace
+
+absl::Status RefuseType(absl::string_view name) {
+  const bool has_width = name.size() >= 2 && absl::StrContains("suf", name[0]) &&
+                         absl::ascii_isdigit(name[1]) &&
+                         (name.size() == 2 || !absl::ascii_isdigit(name[2]));
+  if (has_width && name[1] < '8') {
+    return NotSupported(name, " is not supported; the types narrower than a byte are s4 and u4");
+  }
+  return BadInput("unknown element type '", name, "'");
+}
 
 bool AtShape(Reader& in) { return in.Peek() == '(' || in.AtNameThen('['); }
 

@@ -14,7 +14,7 @@ namespace meshloom::text {
 namespace {
 
 constexpr absl::string_view kUtf8Mark = "\xEF\xBB\xBF";
-constexpr absl::string_view kExportCall = "jax.jit(f).lower(*args).as_text(\"hlo\")";
+constexpr absl::string_view kExportCall = "jax.jit(f).lower(*args).as_text()";
 
 // What is no character is left out.
 std::string ToUtf8(std::string bytes, const char* encoding) {
@@ -46,29 +46,26 @@ bool IsBinary(absl::string_view head) {
 std::string Recognize(absl::string_view head) {
   const auto starts = [&](absl::string_view prefix) { return absl::StartsWith(head, prefix); };
   const auto has = [&](absl::string_view part) { return absl::StrContains(head, part); };
-  const std::string export_text = absl::StrCat("; export HLO text with ", kExportCall);
-  if (head.empty()) return "the file is empty" + export_text;
+  const std::string export_text = absl::StrCat("; export one with ", kExportCall);
+  if (head.empty()) return "the file is empty, and not a module" + export_text;
   if (starts("\x1F\x8B") || starts("PK\x03\x04") || starts("\x28\xB5\x2F\xFD")) {
-    return "this is a compressed file, not HLO text; unpack it first";
+    return "this is a compressed file, not a module; unpack it first";
   }
-  if (starts("ML\xEFR")) return "this is StableHLO (MLIR) bytecode, not HLO text" + export_text;
-  if (starts("'HloModule") || starts("\"HloModule") || starts("b'HloModule")) {
-    return "this is a quoted string, not HLO text; write the string itself, with print() or "
+  if (starts("'HloModule") || starts("\"HloModule") || starts("b'HloModule") ||
+      starts("'module ") || starts("\"module ") || starts("'#loc") || starts("b'ML\\xefR") ||
+      starts("bytearray(")) {
+    return "this is a quoted string, not a module; write the string itself, with print() or "
            "write()";
   }
   if (starts("HloModule")) return "";
   if (IsBinary(head)) {
-    return "this is a binary file, perhaps a serialized HloModuleProto, not HLO text" +
+    return "this is a binary file, perhaps a serialized HloModuleProto, not a module" +
            export_text + ", or dump with --xla_dump_hlo_as_text";
   }
-  if (starts("module @") || starts("module {") || starts("module attributes") || starts("#loc") ||
-      has("func.func") || has("\"builtin.module\"")) {
-    return "this is StableHLO (MLIR) text, not HLO text" + export_text;
-  }
   if (starts("{ lambda") || has(" in\n{ lambda"))
-    return "this is a jaxpr, not HLO text" + export_text;
+    return "this is a jaxpr, not a module" + export_text;
   if (has("entry_computation_name:") || starts("hlo_module {")) {
-    return "this is an HloModuleProto in protobuf's text format, not HLO text" + export_text;
+    return "this is an HloModuleProto in protobuf's text format, not a module" + export_text;
   }
   return "";
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Files as people save them, and files that are not HLO text at all.
+// Files as people save them, and files that are not modules at all.
 
 #include <string>
 

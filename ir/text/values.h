@@ -27,6 +27,12 @@ struct WrittenShape {
 bool AtShape(Reader& in);
 WrittenShape ReadShape(Reader& in);
 
+// Why there is no element type of this name.
+absl::Status RefuseType(absl::string_view name);
+
+// The bits of a decimal number, `true` or `false`, if it is a value of `type`.
+std::optional<uint64_t> ParseNumber(absl::string_view text, ElementType type);
+
 // Reads the value of an array, or `{...}`, which gives nothing.
 std::optional<Literal> ReadLiteral(Reader& in, const Shape& shape);
 void AppendLiteral(const std::optional<Literal>& value, std::string& out);

@@ -13,19 +13,11 @@ struct Refusal {
   absl::string_view op;
   absl::string_view kind;
 };
-constexpr absl::string_view kComplex = "complex numbers";
-constexpr absl::string_view kFactorizations = "matrix factorizations and solvers";
 constexpr absl::string_view kDynamic = "dynamic shapes";
 constexpr absl::string_view kTransfers = "host callbacks and explicit transfers";
 constexpr absl::string_view kBatchNorm = "batch-normalization ops; write them as reductions";
 constexpr absl::string_view kStatefulRandom = "stateful random numbers; use jax.random";
 constexpr Refusal kRefusals[] = {
-    {"complex", kComplex},
-    {"real", kComplex},
-    {"imag", kComplex},
-    {"fft", "Fourier transforms (FFT)"},
-    {"cholesky", kFactorizations},
-    {"triangular-solve", kFactorizations},
     {"dynamic-reshape", kDynamic},
     {"get-dimension-size", kDynamic},
     {"set-dimension-size", kDynamic},

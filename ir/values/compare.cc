@@ -7,6 +7,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "ir/values/pairs.h"
+
 namespace meshloom {
 namespace {
 
@@ -40,6 +42,7 @@ ArrayComparison CompareArrays(const Literal& actual, const Literal& expected,
     return {.mismatch =
                 absl::StrCat("is ", actual.shape().ToString(), ", expected ", shape.ToString())};
   }
+  if (IsComplex(shape.type())) return CompareArrays(AsPairs(actual), AsPairs(expected), tolerance);
   ArrayComparison result = {.elements = shape.element_count()};
   const auto allowance = [&](int64_t i) {
     if (!std::isfinite(expected.GetDouble(i))) return 0.0;

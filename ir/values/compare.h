@@ -12,7 +12,7 @@ namespace meshloom {
 
 // Element i passes if |actual - expected| <= absolute + relative * |expected| + by_element[i].
 // Equal values pass, NaN equals NaN, and an infinity equals only itself. Anything passes where
-// by_element[i] is infinite.
+// by_element[i] is infinite. Each part of a complex number counts as an element.
 struct Tolerance {
   double relative = 0;
   double absolute = 0;

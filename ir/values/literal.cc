@@ -9,6 +9,7 @@
 
 #include "ir/values/narrow_float.h"
 #include "ir/values/nibbles.h"
+#include "ir/values/pairs.h"
 #include "ir/values/word.h"
 
 namespace meshloom {
@@ -23,7 +24,8 @@ std::shared_ptr<std::byte> AllocateZeros(int64_t bytes) {
 
 Literal Extreme(ElementType type, double sign) {
   if (type == ElementType::kPred) return Literal::IntegerScalar(type, sign > 0 ? 1 : 0);
-  if (!FormatOf(type).has_infinity) {
+  if (!FormatOf(type).has_zero() && sign < 0) return Literal(Shape::Scalar(type));
+  if (!FormatOf(type).has_infinity()) {
     const uint16_t nan = EncodeNarrowFloat(type, std::numeric_limits<double>::infinity());
     return Literal::Scalar(type, sign * DecodeNarrowFloat(type, nan - 1));
   }
@@ -51,12 +53,14 @@ Literal::Literal(Shape shape, std::shared_ptr<std::byte> data)
     : shape_(std::move(shape)), data_(std::move(data)) {}
 
 Literal Literal::Scalar(ElementType type, double value) {
+  if (IsComplex(type)) return ToComplex(Scalar(PartType(type), value));
   Literal scalar(Shape::Scalar(type));
   scalar.SetDouble(0, value);
   return scalar;
 }
 
 Literal Literal::IntegerScalar(ElementType type, int64_t value) {
+  if (IsComplex(type)) return ToComplex(Scalar(PartType(type), value));
   Literal scalar(Shape::Scalar(type));
   scalar.SetInteger(0, value);
   return scalar;
@@ -123,7 +127,7 @@ bool Literal::operator==(const Literal& other) const {
   const int64_t count = shape_.element_count();
   const int64_t full_bytes = count * BitWidth(shape_.type()) / 8;
   return std::memcmp(data(), other.data(), full_bytes) == 0 &&
-         GetBits(count - 1) == other.GetBits(count - 1);
+         (full_bytes == byte_size() || GetBits(count - 1) == other.GetBits(count - 1));
 }
 
 }  // namespace meshloom

@@ -27,7 +27,8 @@ class Literal {
   std::byte* mutable_data() { return data_.get(); }
   int64_t byte_size() const { return shape_.byte_size(); }
 
-  // Elements by flat index. These convert as the `convert` op does.
+  // Elements by flat index. These convert as the `convert` op does. Complex arrays are read and
+  // written through pairs.h.
   double GetDouble(int64_t index) const;
   int64_t GetInteger(int64_t index) const;
   void SetDouble(int64_t index, double value);

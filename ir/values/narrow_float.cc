@@ -13,11 +13,27 @@ constexpr FloatFormat kDouble = FormatOf(ElementType::kF64);
 
 constexpr uint64_t LowBits(int count) { return (uint64_t{1} << count) - 1; }
 
-// The magnitude after the largest finite one: infinity, or else the only NaN.
+constexpr uint32_t SignBit(FloatFormat format) {
+  return 1U << (format.exponent_bits + format.mantissa_bits);
+}
+
+// The code after that of the largest number: infinity, or else the only NaN.
 constexpr uint32_t FirstSpecial(ElementType type) {
   const FloatFormat format = FormatOf(type);
-  if (!format.has_infinity) return LowBits(format.exponent_bits + format.mantissa_bits);
-  return LowBits(format.exponent_bits) << format.mantissa_bits;
+  if (format.has_infinity()) return LowBits(format.exponent_bits) << format.mantissa_bits;
+  return SignBit(format) - (format.specials == FloatFormat::kMinusZeroIsNan ? 0 : 1);
+}
+
+float DecodePowerOfTwo(ElementType type, uint16_t bits) {
+  return bits == FirstSpecial(type) ? NAN : std::ldexp(1.0F, bits - FormatOf(type).bias());
+}
+
+// Ties go up, and what is too small becomes the smallest.
+uint16_t EncodePowerOfTwo(ElementType type, double value) {
+  if (!std::isfinite(value) || value <= 0) return FirstSpecial(type);
+  int exponent = 0;
+  const int nearest = std::frexp(value, &exponent) < 0.75 ? exponent - 1 : exponent;
+  return std::clamp<int>(nearest + FormatOf(type).bias(), 0, FirstSpecial(type));
 }
 
 float DecodeMagnitude(ElementType type, uint32_t magnitude) {
@@ -40,6 +56,7 @@ uint32_t EncodeMagnitude(ElementType type, double value) {
   const uint64_t fraction = bits & LowBits(kDouble.mantissa_bits);
   const int dropped = kDouble.mantissa_bits - format.mantissa_bits;
   if (std::isnan(value)) {
+    if (!format.has_infinity()) return FirstSpecial(type);
     const uint32_t payload = fraction >> dropped;
     return FirstSpecial(type) | (payload != 0 ? payload : 1U << (format.mantissa_bits - 1));
   }
@@ -62,15 +79,18 @@ uint32_t EncodeMagnitude(ElementType type, double value) {
 
 float DecodeNarrowFloat(ElementType type, uint16_t bits) {
   const FloatFormat format = FormatOf(type);
-  const int sign_position = format.exponent_bits + format.mantissa_bits;
-  const float magnitude = DecodeMagnitude(type, bits & LowBits(sign_position));
-  return (bits >> sign_position & 1) != 0 ? -magnitude : magnitude;
+  if (!format.has_zero()) return DecodePowerOfTwo(type, bits);
+  if (!format.has_minus_zero() && bits == SignBit(format)) return -NAN;
+  const float magnitude = DecodeMagnitude(type, bits & (SignBit(format) - 1));
+  return (bits & SignBit(format)) != 0 ? -magnitude : magnitude;
 }
 
 uint16_t EncodeNarrowFloat(ElementType type, double value) {
   const FloatFormat format = FormatOf(type);
-  const uint32_t sign = std::signbit(value) ? 1 : 0;
-  return sign << (format.exponent_bits + format.mantissa_bits) | EncodeMagnitude(type, value);
+  if (!format.has_zero()) return EncodePowerOfTwo(type, value);
+  const uint32_t magnitude = EncodeMagnitude(type, value);
+  const bool is_negative = std::signbit(value) && (magnitude != 0 || format.has_minus_zero());
+  return (is_negative ? SignBit(format) : 0) | magnitude;
 }
 
 }  // namespace meshloom

@@ -13,10 +13,8 @@ namespace {
 
 Shape ReplaceNibbleArrays(const Shape& shape, absl::FunctionRef<Shape(const Shape&)> replace) {
   if (!HasNibbles(shape)) return shape;
-  if (!shape.is_tuple()) return replace(shape);
-  std::vector<Shape> elements;
-  for (const Shape& each : shape.elements()) elements.push_back(ReplaceNibbleArrays(each, replace));
-  return Shape::Tuple(std::move(elements));
+  return MapArrays(shape,
+                   [&](const Shape& array) { return HasNibbles(array) ? replace(array) : array; });
 }
 
 }  // namespace
@@ -36,10 +34,11 @@ Shape WidenedShape(const Shape& shape, ElementType type) {
   return ReplaceNibbleArrays(shape, [type](const Shape& array) { return array.WithType(type); });
 }
 
-Literal ConvertIntegers(const Literal& array, ElementType type) {
+Literal ConvertArray(const Literal& array, ElementType type) {
   Literal result(array.shape().WithType(type));
   for (int64_t i = 0, n = array.shape().element_count(); i < n; ++i) {
-    result.SetBits(i, WordFromBits(array.shape().type(), array.GetBits(i)));
+    const Word word = WordFromBits(array.shape().type(), array.GetBits(i));
+    result.SetBits(i, BitsFromWord(type, word));
   }
   return result;
 }

@@ -37,7 +37,7 @@ Shape PackedShape(const Shape& shape);
 // `shape` with its 4-bit arrays as arrays of `type`.
 Shape WidenedShape(const Shape& shape, ElementType type);
 
-// The `convert` op from one integer type to another.
-Literal ConvertIntegers(const Literal& array, ElementType type);
+// The `convert` op from one integer type to another, or from one float type to another.
+Literal ConvertArray(const Literal& array, ElementType type);
 
 }  // namespace meshloom

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "ir/values/pairs.h"
+
 namespace meshloom {
 namespace {
 
@@ -13,9 +15,9 @@ uint64_t Mix(uint64_t x) {
 }
 
 Literal Generate(const Shape& shape, auto&& next) {
-  Literal result(shape);
-  for (int64_t i = 0, n = shape.element_count(); i < n; ++i) result.SetDouble(i, next());
-  return result;
+  Literal result(PairedShape(shape));
+  for (int64_t i = 0, n = result.shape().element_count(); i < n; ++i) result.SetDouble(i, next());
+  return result.WithShape(shape);
 }
 
 }  // namespace
@@ -37,7 +39,8 @@ int64_t Random::Integer(int64_t low, int64_t high) {
 }
 
 Literal ConstantLiteral(const Shape& shape, double value) {
-  return Generate(shape, [&] { return value; });
+  const Literal reals = Generate(shape.WithType(PartType(shape.type())), [&] { return value; });
+  return IsComplex(shape.type()) ? ToComplex(reals) : reals;
 }
 
 Literal UniformLiteral(const Shape& shape, double low, double high, Random& random) {
@@ -49,15 +52,16 @@ Literal NormalLiteral(const Shape& shape, double mean, double deviation, Random&
 }
 
 Literal IntegerLiteral(const Shape& shape, int64_t low, int64_t high, Random& random) {
-  Literal result(shape);
-  for (int64_t i = 0, n = shape.element_count(); i < n; ++i) {
+  Literal result(PairedShape(shape));
+  for (int64_t i = 0, n = result.shape().element_count(); i < n; ++i) {
     result.SetInteger(i, random.Integer(low, high));
   }
-  return result;
+  return result.WithShape(shape);
 }
 
 Literal RandomLiteral(const Shape& shape, Random& random) {
-  if (IsFloat(shape.type())) return UniformLiteral(shape, -1, 1, random);
+  if (!FormatOf(shape.type()).has_zero()) return UniformLiteral(shape, 0.125, 1, random);
+  if (IsInexact(shape.type())) return UniformLiteral(shape, -1, 1, random);
   return IntegerLiteral(shape, 0, shape.type() == ElementType::kPred ? 1 : 7, random);
 }
 

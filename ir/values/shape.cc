@@ -82,4 +82,11 @@ bool Shape::operator==(const Shape& other) const {
          (elements_ == other.elements_ || elements() == other.elements());
 }
 
+Shape MapArrays(const Shape& shape, absl::FunctionRef<Shape(const Shape&)> map) {
+  if (!shape.is_tuple()) return shape.is_array() ? map(shape) : shape;
+  std::vector<Shape> elements;
+  for (const Shape& element : shape.elements()) elements.push_back(MapArrays(element, map));
+  return Shape::Tuple(std::move(elements));
+}
+
 }  // namespace meshloom

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "ir/values/dims.h"
 #include "ir/values/element_type.h"
 
@@ -49,5 +51,8 @@ class Shape {
   // Shared, because loop state with thousands of elements is copied often.
   std::shared_ptr<const std::vector<Shape>> elements_;
 };
+
+// `shape`, with `map` applied to each array inside.
+Shape MapArrays(const Shape& shape, absl::FunctionRef<Shape(const Shape&)> map);
 
 }  // namespace meshloom

@@ -7,11 +7,12 @@
 #include <absl/strings/strip.h>
 
 #include "ir/builder.h"
+#include "ir/math/special_functions.h"
 #include "ir/ops/composite/rng.h"
 #include "ir/ops/op_table.h"
 #include "ir/rewrite.h"
 #include "passes/import/cudnn_attention.h"
-#include "passes/import/gamma_functions.h"
+#include "passes/import/linalg_calls.h"
 
 namespace meshloom {
 namespace {
@@ -61,12 +62,12 @@ absl::StatusOr<Instruction*> TopK(const Instruction& call, PassContext& /*contex
   return Builder(call).Add(Opcode::kTopK, call.operands(), attrs);
 }
 
-template <Instruction* (*kFunction)(Builder&, Instruction*)>
+template <math::Expr (*kFunction)(math::Expr)>
 absl::StatusOr<Instruction*> OfFloats(const Instruction& call, PassContext& context) {
   MESHLOOM_ASSIGN(Instruction * x, Identity(call, context));
   if (!IsFloat(x->type())) return BadInput(TargetOf(call), " takes floats");
   Builder builder(call);
-  return kFunction(builder, x);
+  return kFunction({builder, x}).get();
 }
 
 absl::StatusOr<Instruction*> Threefry(const Instruction& call, PassContext& /*context*/) {
@@ -124,7 +125,10 @@ absl::StatusOr<Instruction*> Callback(const Instruction& call, PassContext& cont
   return Unspecified(call, context);
 }
 
-constexpr char kFactorizations[] = "matrix factorizations and solvers";
+absl::StatusOr<Instruction*> Linalg(const Instruction& call, PassContext& /*context*/) {
+  return ExpandLinalgCall(call);
+}
+
 constexpr char kDynamicShapes[] = "dynamic shapes";
 
 struct KnownTarget {
@@ -134,10 +138,10 @@ struct KnownTarget {
 };
 constexpr KnownTarget kKnownTargets[] = {
     {"TopK", TopK},
-    {"cpu_lgamma_ffi", OfFloats<LogGamma>},
-    {"cu_lgamma_ffi", OfFloats<LogGamma>},
-    {"cpu_digamma_ffi", OfFloats<Digamma>},
-    {"cu_digamma_ffi", OfFloats<Digamma>},
+    {"cpu_lgamma_ffi", OfFloats<math::LogGamma>},
+    {"cu_lgamma_ffi", OfFloats<math::LogGamma>},
+    {"cpu_digamma_ffi", OfFloats<math::Digamma>},
+    {"cu_digamma_ffi", OfFloats<math::Digamma>},
     {"cu_threefry2x32_ffi", Threefry},
     {"__cudnn$fmha*", CudnnAttention},
     {"annotate_device_placement", Placement},
@@ -156,21 +160,22 @@ constexpr KnownTarget kKnownTargets[] = {
      "partitioning rules that are Python callbacks, since the text does not say what they compute. "
      "If this is cuDNN's attention, call it inside a shard_map over every mesh axis, or ask for "
      "implementation='xla', which meshloom fuses"},
-    {"lapack_*", nullptr, kFactorizations},
-    {"blas_*", nullptr, kFactorizations},
-    {"cusolver_*", nullptr, kFactorizations},
-    {"hipsolver_*", nullptr, kFactorizations},
-    {"cusparse_gtsv*", nullptr, kFactorizations},
-    {"cublas_ge*", nullptr, kFactorizations},
-    {"cu_lu_*", nullptr, kFactorizations},
-    {"cu_cholesky_*", nullptr, kFactorizations},
-    {"__cusolver$*", nullptr, kFactorizations},
-    {"__cublas$triangularSolve", nullptr, kFactorizations},
-    {"Eigh", nullptr, kFactorizations},
-    {"LuDecomposition", nullptr, kFactorizations},
-    {"Qr", nullptr, kFactorizations},
-    {"ProductOfElementaryHouseholderReflectors", nullptr, kFactorizations},
-    {"ducc_fft", nullptr, "Fourier transforms (FFT)"},
+    {"lapack_*", Linalg},
+    {"blas_*", Linalg},
+    {"cusolver_*", Linalg},
+    {"hipsolver_*", Linalg},
+    {"cusparse_gtsv*", Linalg},
+    {"cublas_ge*", Linalg},
+    {"cu_lu_*", Linalg},
+    {"hip_lu_*", Linalg},
+    {"cu_cholesky_*", Linalg},
+    {"__cusolver$*", Linalg},
+    {"__cublas$triangularSolve", Linalg},
+    {"Eigh", Linalg},
+    {"LuDecomposition", Linalg},
+    {"Qr", Linalg},
+    {"ProductOfElementaryHouseholderReflectors", Linalg},
+    {"ducc_fft", nullptr, "XLA's own calls for FFTs; export with lower(), which gives the op"},
     {"PadToStatic", nullptr, kDynamicShapes},
     {"SliceToDynamic", nullptr, kDynamicShapes},
     {"shape_assertion", nullptr, kDynamicShapes},

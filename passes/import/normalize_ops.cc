@@ -45,6 +45,26 @@ bool IndexBranches(Builder& builder, Instruction& op) {
   return true;
 }
 
+// Makes `op` give `type`, which is then converted to what its users expect.
+void RoundAfter(Instruction& op, ElementType type) {
+  op.ReplaceWith(op.parent().Add(Opcode::kConvert, op.shape, {&op}));
+  op.users()[0]->origin = op.origin;
+  op.shape = op.shape.WithType(type);
+}
+
+bool LacksZero(ElementType type) { return !FormatOf(type).has_zero(); }
+
+// Converts the operands that `is_narrow` to `wide`. Such a result is made in f32.
+bool ComputeWider(Builder& builder, Instruction& op, bool (*is_narrow)(ElementType),
+                  ElementType wide) {
+  const int first_new_id = op.parent().id_bound();
+  for (size_t i = 0; i < op.operands().size(); ++i) {
+    if (is_narrow(op.operand(i)->type())) op.SetOperand(i, builder.Convert(op.operand(i), wide));
+  }
+  if (is_narrow(op.type())) RoundAfter(op, ElementType::kF32);
+  return op.parent().id_bound() > first_new_id;
+}
+
 bool GiveAlgorithmItsTypes(Builder& builder, Instruction& op, const DotAlgorithmInfo& algorithm) {
   if (!IsFloat(op.type())) return false;
   const int first_new_id = op.parent().id_bound();
@@ -53,17 +73,21 @@ bool GiveAlgorithmItsTypes(Builder& builder, Instruction& op, const DotAlgorithm
     op.SetOperand(side, builder.Convert(x, algorithm.operands.value_or(x->type())));
   }
   if (algorithm.sum && IsNarrowFloat(*algorithm.sum) && op.type() != algorithm.sum) {
-    op.ReplaceWith(builder.computation().Add(Opcode::kConvert, op.shape, {&op}));
-    op.users()[0]->origin = op.origin;
-    op.shape = op.shape.WithType(*algorithm.sum);
+    RoundAfter(op, *algorithm.sum);
   }
   return op.parent().id_bound() > first_new_id;
 }
 
 bool Normalize(Builder& builder, Instruction& op) {
-  if (op.is(Opcode::kClamp) || op.is(Opcode::kSelect)) return BroadcastScalarOperands(builder, op);
+  if (op.is(Opcode::kSelect)) return BroadcastScalarOperands(builder, op);
+  if (Has(op, kElementwise) && !op.is(Opcode::kConvert)) {
+    // Rewrites take a zero for granted, as the identity of a sum or as padding.
+    const bool widened = ComputeWider(builder, op, LacksZero, ElementType::kF32);
+    return (op.is(Opcode::kClamp) && BroadcastScalarOperands(builder, op)) || widened;
+  }
   if (const DotPrecision* precision = PrecisionOf(op)) {
-    return GiveAlgorithmItsTypes(builder, op, precision->info());
+    const bool widened = ComputeWider(builder, op, IsRareFloat8, ElementType::kBF16);
+    return GiveAlgorithmItsTypes(builder, op, precision->info()) || widened;
   }
   if (op.is(Opcode::kAllToAll)) return StackAllToAll(builder, op);
   return op.is(Opcode::kConditional) && IndexBranches(builder, op);

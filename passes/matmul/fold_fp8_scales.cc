@@ -47,7 +47,7 @@ bool OnlyFeedsDots(const Instruction& scaled) {
 std::optional<ScaledFp8> MatchScaledFp8(Instruction* value) {
   ScaledFp8 match;
   const Instruction* first_scaled = nullptr;
-  while (!IsFloat8(value->type())) {
+  while (!IsCommonFloat8(value->type())) {
     const std::optional<int> scale = ScaleOperand(*value);
     if (!IsFloat(value->type())) return std::nullopt;
     if (scale) {
@@ -55,7 +55,7 @@ std::optional<ScaledFp8> MatchScaledFp8(Instruction* value) {
       match.scales.emplace_back(value->opcode(), value->operand(*scale)->operand(0));
     } else if (KeepsElements(*value)) {
       match.views.push_back(value);
-    } else if (!value->is(Opcode::kConvert) || !IsFloat8(value->operand(0)->type())) {
+    } else if (!value->is(Opcode::kConvert) || !IsCommonFloat8(value->operand(0)->type())) {
       return std::nullopt;  // Any other convert may round.
     }
     value = value->operand(scale ? 1 - *scale : 0);

@@ -113,7 +113,9 @@ Instruction* FloatDivision(const Instruction& op, Builder& b) {
   if (!divisor || !IsFloat(op.type())) return nullptr;
   int exponent = 0;
   const double fraction = std::frexp(divisor->GetDouble(0), &exponent);
-  const bool reciprocal_is_normal = std::abs(exponent - 1) < FormatOf(op.type()).bias();
+  const FloatFormat format = FormatOf(op.type());
+  const bool reciprocal_is_normal =
+      std::abs(exponent - 1) < std::min(format.bias(), format.max_exponent());
   if (std::abs(fraction) != 0.5 || !reciprocal_is_normal) return nullptr;
   return b.Binary(kMultiply, op.operand(0), b.Fill(op.shape, 1 / divisor->GetDouble(0)));
 }
@@ -151,11 +153,8 @@ Instruction* SelfComparison(const Instruction& op, Builder& b) {
 // Whether `to` has every value of `from`, and is the same kind of number. Kinds differ in what
 // a later conversion does out of range: floats saturate and integers wrap.
 bool Widens(ElementType from, ElementType to) {
-  if (from == ElementType::kPred) return true;
-  if (IsFloat(from) && IsFloat(to)) {
-    return FormatOf(to).exponent_bits >= FormatOf(from).exponent_bits &&
-           FormatOf(to).mantissa_bits >= FormatOf(from).mantissa_bits;
-  }
+  if (from == ElementType::kPred) return FormatOf(to).has_zero();
+  if (IsFloat(from) && IsFloat(to)) return HoldsEveryValue(to, from);
   return IsInteger(from) && IsInteger(to) && BitWidth(to) > BitWidth(from) &&
          (IsSigned(to) || IsUnsigned(from));
 }

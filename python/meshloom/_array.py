@@ -48,9 +48,11 @@ def as_numpy(value: object) -> NDArray[Any]:
 
 def to_host_array(value: object, wanted: _core.ArrayInfo) -> _core.HostArray:
     """Arrays keep their type, for the program to check. Python numbers take the wanted one."""
-    if type(value) in (bool, int, float, list, tuple):
-        if np.asarray(value).dtype.kind == "f" and kind_of(np.dtype(wanted.dtype)) in "biu":
-            raise _core.InputError(f"{wanted.name} is {wanted.dtype}, but was given floats")
+    if type(value) in (bool, int, float, complex, list, tuple):
+        given, kind = np.asarray(value).dtype.kind, kind_of(np.dtype(wanted.dtype))
+        if (given == "f" and kind in "biu") or (given == "c" and kind != "c"):
+            numbers = "floats" if given == "f" else "complex numbers"
+            raise _core.InputError(f"{wanted.name} is {wanted.dtype}, but was given {numbers}")
         value = np.asarray(value, wanted.dtype)
     array = as_numpy(value)
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
@@ -151,7 +153,9 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
             raise BufferError("an array on the devices cannot be exported without a copy")
         if self.dtype.name in NIBBLE_KINDS:
             raise BufferError(f"DLPack cannot carry {self.dtype.name}; use np.asarray or .astype")
-        bits = np.array(self).view(f"u{self.dtype.itemsize}")
+        bits = np.array(self)
+        if self.dtype.kind != "c":
+            bits = bits.view(f"u{self.dtype.itemsize}")
         return _core.to_dlpack(self.dtype.name, bits).__dlpack__(**options)
 
     def __len__(self) -> int:
@@ -173,6 +177,9 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

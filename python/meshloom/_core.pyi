@@ -23,7 +23,7 @@ def process_count() -> int:
     """How many processes share each mesh."""
 
 def load_cached(
-    directory: str, text: str, name: str, settings: CompileSettings, load: LoadSettings, /
+    directory: str, source: bytes, name: str, settings: CompileSettings, load: LoadSettings, /
 ) -> Executable: ...
 
 class ArrayInfo:
@@ -96,7 +96,7 @@ class LoadSettings:
     timeout: float
 
 class CompiledProgram:
-    def __init__(self, text: str, name: str, settings: CompileSettings, /) -> None: ...
+    def __init__(self, source: bytes, name: str, settings: CompileSettings, /) -> None: ...
     @staticmethod
     def read(path: str, /) -> CompiledProgram: ...
     def save(self, path: str, /) -> None: ...

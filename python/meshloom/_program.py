@@ -1,4 +1,4 @@
-"""Compiling HLO text, and running it."""
+"""Compiling a module, and running it."""
 
 from __future__ import annotations
 
@@ -195,15 +195,21 @@ class Program:
             warnings.warn(notice, RuntimeWarning, stacklevel=4)
 
 
-def compile(text: str, *, name: str = "<text>", **options: Unpack[Options]) -> Program:
-    """Compiles HLO text. Errors in it are reported as `name:line:column`.
+def compile(
+    text: str | bytes | bytearray, *, name: str = "<text>", **options: Unpack[Options]
+) -> Program:
+    """Compiles HLO or StableHLO text, StableHLO bytecode, or a serialized `jax.export`.
 
+    Errors in text are reported as `name:line:column`.
     The target need not be present, unless there is a `cache_dir`.
     """
     compiling, loading = settings_of(options)
+    source = text.encode() if isinstance(text, str) else bytes(memoryview(text))
     if "cache_dir" not in options:
-        return Program(_core.CompiledProgram(text, name, compiling), loading)
-    executable = _core.load_cached(os.fspath(options["cache_dir"]), text, name, compiling, loading)
+        return Program(_core.CompiledProgram(source, name, compiling), loading)
+    executable = _core.load_cached(
+        os.fspath(options["cache_dir"]), source, name, compiling, loading
+    )
     return Program(executable.program, loading, executable)
 
 

@@ -20,6 +20,8 @@ ACCUMULATING = _TOTALS | _RUNNING | _AVERAGES
 
 def _result_type(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
     kind = kind_of(dtype)
+    if kind == "c" and name.endswith(("std", "var")):
+        return np.finfo(dtype).dtype
     if kind not in "biu":
         return dtype
     if name in _AVERAGES:
@@ -42,6 +44,8 @@ def accumulate(
     dtype = np.dtype(options.pop("dtype", None) or _result_type(name, array.dtype))
     if dtype.name in NIBBLE_KINDS:
         wide = array.astype(np.int64)
+    elif "c" in (array.dtype.kind, dtype.kind):
+        wide = array.astype(np.complex128)
     else:
         wide = array.astype(dtype if dtype.kind in "biu" else np.float64)
     result = function(wide, *args, **options)

@@ -87,7 +87,7 @@ Literal Rearrange(const Literal& stored, const Header& header) {
     strides = RowMajorStrides(Dims(header.dims.rbegin(), header.dims.rend()));
     std::ranges::reverse(strides);
   }
-  const int width = ByteWidth(header.type);
+  const int width = ByteWidth(PartType(header.type));
   Literal array(stored.shape());
   std::byte* bytes = array.mutable_data();
   StridedCopy(stored.shape().type(), header.dims, strides, RowMajorStrides(header.dims))
@@ -123,7 +123,7 @@ absl::StatusOr<NamedTensor> ParseNpy(const SharedBytes& file) {
   if (array.byte_size() > 0 && (header.big_endian || header.fortran_order)) {
     array = Rearrange(array, header);
   }
-  if (stored != header.type) array = ConvertIntegers(array, header.type);
+  if (stored != header.type) array = ConvertArray(array, header.type);
   return NamedTensor{.value = std::move(array), .type_is_guessed = header.type_is_guessed};
 }
 
@@ -131,7 +131,7 @@ Literal NpyContents(const Literal& array) {
   const Shape& shape = array.shape();
   if (!IsNibble(shape.type())) return array;
   // ml_dtypes leaves the high half of each byte clear, also for a negative number.
-  return ConvertIntegers(array.WithShape(shape.WithType(ElementType::kU4)), ElementType::kU8);
+  return ConvertArray(array.WithShape(shape.WithType(ElementType::kU4)), ElementType::kU8);
 }
 
 std::string NpyHeader(const Shape& shape) {

@@ -10,6 +10,7 @@
 #include <absl/strings/strip.h>
 
 #include "ir/values/nibbles.h"
+#include "ir/values/pairs.h"
 #include "runtime/tensor_files/formats.h"
 
 namespace meshloom {
@@ -59,12 +60,17 @@ absl::Status WriteNpy(const std::string& path, const NamedTensors& tensors) {
   return WriteFile(path, {NpyHeader(array.shape()), BytesOf(NpyContents(array))});
 }
 
+// For a type that the format has no name for: one that has all of its values.
+ElementType StandIn(ElementType type) {
+  return IsFloat(type) ? ElementType::kBF16 : IsSigned(type) ? ElementType::kS8 : ElementType::kU8;
+}
+
 absl::Status WriteSafetensors(const std::string& path, NamedTensors tensors) {
   for (NamedTensor& tensor : tensors) {
     const ElementType type = tensor.value.shape().type();
-    if (!IsNibble(type)) continue;
+    if (*Info(type).safetensors_name != '\0') continue;
     tensor.value =
-        ConvertIntegers(tensor.value, IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+        IsComplex(type) ? AsPairs(tensor.value) : ConvertArray(tensor.value, StandIn(type));
   }
   // The format allows no gaps, so the widest types go first, which aligns them all.
   std::ranges::stable_sort(tensors, std::greater(), [](const NamedTensor& tensor) {

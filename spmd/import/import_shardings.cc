@@ -10,8 +10,8 @@
 #include <absl/strings/str_split.h>
 
 #include "ir/builder.h"
+#include "ir/text/shardy_syntax.h"
 #include "spmd/axes.h"
-#include "spmd/import/shardy_syntax.h"
 #include "spmd/import/steps.h"
 
 namespace meshloom {

@@ -8,8 +8,8 @@
 #include <absl/strings/match.h>
 
 #include "ir/builder.h"
+#include "ir/text/shardy_syntax.h"
 #include "spmd/axes.h"
-#include "spmd/import/shardy_syntax.h"
 #include "spmd/import/steps.h"
 
 namespace meshloom {

@@ -112,6 +112,7 @@ Signature ShardedSignature(const Module& module) {
   const Instruction* root = module.entry()->root();
   for (size_t i = 0; i < signature.results.size(); ++i) {
     signature.results[i].sharding = ShardingOf(root->is(Opcode::kTuple) ? root->operand(i) : root);
+    FitSharding(signature.results[i]);
   }
   return signature;
 }
@@ -204,6 +205,7 @@ absl::StatusOr<bool> Partition(Module& module, PassContext& context) {
     module.partitioned = std::move(signature);
     ReleaseUnfitDonations(module, context.remarks);
   }
+  module.complex_arguments = module.complex_results = {};
   MESHLOOM_TRY(ExpandCollectiveBroadcasts(module).status());
   return true;
 }

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "spmd/import/shardy_syntax.h"
+#include "ir/text/shardy_syntax.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const meshloom::NamedMeshes kMeshes =

@@ -50,7 +50,7 @@ TEST(TensorFile, RoundTripsEveryType) {
       Literal expected = tensors[i].value;
       const ElementType type = expected.shape().type();
       if (IsNibble(type) && absl::EndsWith(name, "safetensors")) {
-        expected = ConvertIntegers(expected, IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+        expected = ConvertArray(expected, IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
       }
       EXPECT_TRUE(read[i].value == expected) << name << " " << i;
     }

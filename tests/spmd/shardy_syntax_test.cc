@@ -1,4 +1,4 @@
-#include "spmd/import/shardy_syntax.h"
+#include "ir/text/shardy_syntax.h"
 
 #include <string>
 #include <utility>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,7 +15,7 @@
 namespace meshloom {
 
 // A bool takes one byte, which is 0 or 1. 4-bit integers lie two to a byte, the first in the low
-// half, with no gap between rows.
+// half, with no gap between rows. Complex numbers are stored as std::complex is.
 enum class DType : uint8_t {
   kBool,
   kInt8,
@@ -33,6 +34,14 @@ enum class DType : uint8_t {
   kFloat64,
   kInt4,
   kUint4,
+  kFloat8E3M4,
+  kFloat8E4M3,
+  kFloat8E4M3B11FNUZ,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2FNUZ,
+  kFloat8E8M0FNU,
+  kComplex64,
+  kComplex128,
 };
 
 template <typename T>
@@ -43,6 +52,12 @@ constexpr DType DTypeOf() {
   const int doublings = (sizeof(T) > 1) + (sizeof(T) > 2) + (sizeof(T) > 4);
   return static_cast<DType>(static_cast<int>(std::is_signed_v<T> ? DType::kInt8 : DType::kUint8) +
                             doublings);
+}
+
+template <typename T>
+  requires std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>
+constexpr DType DTypeOf() {
+  return sizeof(T) == 8 ? DType::kComplex64 : DType::kComplex128;
 }
 
 // A whole, row-major array in host memory. It never changes, and copies share their bytes.

@@ -44,6 +44,15 @@ absl::StatusOr<Shape> Predicate(const ShapeQuery& query) {
   return shape.WithType(ElementType::kPred);
 }
 
+absl::StatusOr<Shape> Part(const ShapeQuery& query) {
+  return query.operands[0]->shape.WithType(PartType(query.operands[0]->type()));
+}
+
+absl::StatusOr<Shape> Complex(const ShapeQuery& query) {
+  MESHLOOM_ASSIGN(const Shape shape, Elementwise(query));
+  return shape.WithType(ComplexOf(shape.type()));
+}
+
 absl::StatusOr<Shape> Convert(const ShapeQuery& query) {
   MESHLOOM_ASSIGN(const Shape declared, DeclaredArray(query));
   return query.operands[0]->shape.WithType(declared.type());

@@ -34,6 +34,7 @@ absl::Status CheckDynamicWindow(const Shape& shape, InstructionSpan starts, cons
 absl::StatusOr<Shape> BitcastConvert(const ShapeQuery& query) {
   MESHLOOM_ASSIGN(const Shape declared, DeclaredArray(query));
   const Shape& operand = query.operands[0]->shape;
+  if (IsComplex(declared.type())) return BadInput("the result cannot be complex");
   const int from = BitWidth(operand.type());
   const int to = BitWidth(declared.type());
   Dims dims = operand.dims();

@@ -13,7 +13,7 @@ using Rule = absl::StatusOr<Shape>(const ShapeQuery& query);
 
 // elementwise.cc
 Rule Declared, Constant, Iota, DeviceId, DeviceValue;
-Rule Elementwise, Predicate, Convert, ReducePrecision, Clamp, Select;
+Rule Elementwise, Predicate, Part, Complex, Convert, ReducePrecision, Clamp, Select;
 
 // movement.cc
 Rule BitcastConvert, Broadcast, Concatenate, DynamicSlice, DynamicUpdateSlice, Pad, Reshape;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The MLIR attributes that Shardy stores as strings inside HLO's frontend attributes.
+// Shardy's MLIR attributes, which HLO keeps as strings among its frontend attributes.
 
 #include <cstdint>
 #include <string>

@@ -1,4 +1,4 @@
-#include "spmd/import/shardy_syntax.h"
+#include "ir/text/shardy_syntax.h"
 
 #include <algorithm>
 #include <memory>
@@ -9,15 +9,14 @@
 #include <absl/strings/strip.h>
 
 #include "ir/limits.h"
-#include "spmd/axes.h"
 
 namespace meshloom {
 namespace {
 
 // The first error sticks and empties the input, so callers check once, in Finish.
-class Reader {
+class ShardyReader {
  public:
-  explicit Reader(absl::string_view text) : rest_(text) {}
+  explicit ShardyReader(absl::string_view text) : rest_(text) {}
 
   bool ok() const { return status_.ok(); }
 
@@ -90,7 +89,7 @@ class Reader {
 };
 
 // <["x"=2, "y"=4], device_ids=[...]>
-MeshPtr ReadMesh(Reader& in) {
+MeshPtr ReadMesh(ShardyReader& in) {
   Mesh mesh;
   int64_t size = 1;
   in.Expect("<");
@@ -123,7 +122,7 @@ MeshPtr ReadMesh(Reader& in) {
   return std::make_shared<Mesh>(std::move(mesh));
 }
 
-AxisRef ReadAxis(Reader& in, const Mesh& mesh) {
+AxisRef ReadAxis(ShardyReader& in, const Mesh& mesh) {
   const std::string name = in.Name();
   const auto axis = std::ranges::find(mesh.axes, name, &MeshAxis::name);
   if (axis == mesh.axes.end()) {
@@ -145,7 +144,7 @@ AxisRef ReadAxis(Reader& in, const Mesh& mesh) {
   return ref;
 }
 
-DimSharding ReadDim(Reader& in, const Mesh& mesh) {
+DimSharding ReadDim(ShardyReader& in, const Mesh& mesh) {
   DimSharding dim;
   in.List("{", "}", [&] {
     if (in.Accept("?")) {
@@ -158,7 +157,7 @@ DimSharding ReadDim(Reader& in, const Mesh& mesh) {
   return dim;
 }
 
-MeshPtr ReadMeshReference(Reader& in, const NamedMeshes& meshes) {
+MeshPtr ReadMeshReference(ShardyReader& in, const NamedMeshes& meshes) {
   if (in.Accept("mesh")) return ReadMesh(in);
   in.Expect("@");
   const std::string name = in.Name();
@@ -169,18 +168,18 @@ MeshPtr ReadMeshReference(Reader& in, const NamedMeshes& meshes) {
   return std::make_shared<Mesh>();
 }
 
-void CheckAxesUsedOnce(Reader& in, const Sharding& sharding) {
-  Axes seen;
-  for (const AxisRef& ref : UsedAxes(sharding)) {
-    if (Overlaps(Axes{ref}, seen)) {
-      in.Fail(
-          BadInput("the sharding uses axis \"", sharding.mesh->axes[ref.axis].name, "\" twice"));
-    }
-    seen.push_back(ref);
+void CheckAxesUsedOnce(ShardyReader& in, const Sharding& sharding) {
+  Axes used = sharding.unreduced;
+  for (const DimSharding& dim : sharding.dims)
+    used.insert(used.end(), dim.axes.begin(), dim.axes.end());
+  for (auto ref = used.begin(); ref != used.end() && in.ok(); ++ref) {
+    if (std::none_of(used.begin(), ref, [&](const AxisRef& seen) { return Overlaps(*ref, seen); }))
+      continue;
+    in.Fail(BadInput("the sharding uses axis \"", sharding.mesh->axes[ref->axis].name, "\" twice"));
   }
 }
 
-Sharding ReadSharding(Reader& in, const NamedMeshes& meshes) {
+Sharding ReadSharding(ShardyReader& in, const NamedMeshes& meshes) {
   in.Expect("<");
   Sharding sharding{.mesh = ReadMeshReference(in, meshes)};
   const Mesh& mesh = *sharding.mesh;
@@ -208,7 +207,7 @@ Sharding ReadSharding(Reader& in, const NamedMeshes& meshes) {
 // The factors' names in each dimension of each array.
 using NamedFactors = std::vector<std::vector<std::string>>;
 
-NamedFactors ReadRuleArrays(Reader& in) {
+NamedFactors ReadRuleArrays(ShardyReader& in) {
   NamedFactors arrays;
   in.List("(", ")", [&] {
     arrays.emplace_back();
@@ -244,7 +243,7 @@ void NumberFactors(const NamedFactors& operands, const NamedFactors& results,
 }  // namespace
 
 absl::StatusOr<NamedMeshes> ParseShardyMeshes(absl::string_view text) {
-  Reader in(text);
+  ShardyReader in(text);
   NamedMeshes meshes;
   in.List("{", "}", [&] {
     std::string name = in.Name();
@@ -257,7 +256,7 @@ absl::StatusOr<NamedMeshes> ParseShardyMeshes(absl::string_view text) {
 
 absl::StatusOr<std::vector<Sharding>> ParseShardyShardings(absl::string_view text,
                                                            const NamedMeshes& meshes) {
-  Reader in(text);
+  ShardyReader in(text);
   std::vector<Sharding> shardings;
   auto read = [&] { shardings.push_back(ReadSharding(in, meshes)); };
   in.Expect("#sdy.sharding");
@@ -272,7 +271,7 @@ absl::StatusOr<std::vector<Sharding>> ParseShardyShardings(absl::string_view tex
 }
 
 absl::StatusOr<Dims> ParseShardyManualAxes(absl::string_view text, const Mesh& mesh) {
-  Reader in(text);
+  ShardyReader in(text);
   Dims positions;
   in.Expect("#sdy<manual_axes");
   in.List("{", "}", [&] { positions.push_back(ReadAxis(in, mesh).axis); });
@@ -283,7 +282,7 @@ absl::StatusOr<Dims> ParseShardyManualAxes(absl::string_view text, const Mesh& m
 }
 
 absl::StatusOr<ShardingRule> ParseShardyRule(absl::string_view text) {
-  Reader in(text);
+  ShardyReader in(text);
   in.Expect("#sdy.op_sharding_rule<");
   const NamedFactors operands = ReadRuleArrays(in);
   in.Expect("->");

@@ -1,0 +1,1 @@
+meshloom_library(frontend meshloom_ir)
