@@ -26,6 +26,11 @@ Instruction* Constant(OpImport& op) {
   return constant->shape == op.shape ? constant : op.Emit(kBroadcast, op.shape, {constant});
 }
 
+// To its own type, even a pred or a complex number can be cast.
+Instruction* Bitcast(OpImport& op) {
+  return op.operands[0]->shape == op.shape ? op.operands[0] : op.Emit(kBitcastConvert);
+}
+
 // The dynamic forms of these three are fine where the result's sizes are fixed.
 Instruction* Iota(OpImport& op) {
   return op.Emit(kIota, op.shape, {}, IotaAttrs{op.Integer("iota_dimension")});
@@ -123,7 +128,7 @@ constexpr OpRule kArrayRules[] = {
     {"chlo.constant", Constant, 0},
     {"sdy.constant", Constant, 0},
     {"stablehlo.after_all", Plain<kAfterAll>, 0},
-    {"stablehlo.bitcast_convert", Plain<kBitcastConvert>},
+    {"stablehlo.bitcast_convert", Bitcast},
     {"stablehlo.broadcast", Broadcast},
     {"stablehlo.broadcast_in_dim", BroadcastInDim},
     {"stablehlo.cholesky",

@@ -122,6 +122,15 @@ Expr SquaredAbs(Expr x) {
   return IsComplex(x.type()) ? SquaredAbs(Real(x)) + SquaredAbs(Imag(x)) : x * x;
 }
 
+Expr ToPairs(Expr z) {
+  return Join({ReshapeLast(Real(z), 0, {1}), ReshapeLast(Imag(z), 0, {1})}, -1);
+}
+
+Expr FromPairs(Expr pairs) {
+  const auto part = [&](int i) { return ReshapeLast(Slice(pairs, -1, i, i + 1), 1, {}); };
+  return Apply(Opcode::kComplex, {part(0), part(1)});
+}
+
 double Epsilon(ElementType type) { return std::ldexp(1, -FormatOf(PartType(type)).mantissa_bits); }
 double SmallestNormal(ElementType type) {
   return std::ldexp(1, 1 - FormatOf(PartType(type)).bias());

@@ -90,6 +90,10 @@ Expr Imag(Expr x);
 Expr Conj(Expr x);
 Expr SquaredAbs(Expr x);
 
+// Between complex arrays and real ones whose last dimension is the two parts.
+Expr ToPairs(Expr z);
+Expr FromPairs(Expr pairs);
+
 // Of the type, or of its parts.
 double Epsilon(ElementType type);
 double SmallestNormal(ElementType type);

@@ -82,7 +82,7 @@ struct ReducePrecisionAttrs {
   bool operator==(const ReducePrecisionAttrs&) const = default;
 };
 
-// Of broadcast, concatenate, fourier, reduce, reverse and transpose.
+// Of broadcast, concatenate, reduce, reverse and transpose.
 struct DimensionsAttrs {
   Dims dimensions;
 
@@ -361,6 +361,17 @@ struct FftAttrs {
   bool operator==(const FftAttrs&) const = default;
 };
 
+struct FourierAttrs {
+  int64_t dimension = 0;
+  bool inverse = false;  // It does not divide by the length.
+
+  static void Fields(auto& self, auto&& visit) {
+    visit("dimension", self.dimension);
+    visit("inverse", self.inverse);
+  }
+  bool operator==(const FourierAttrs&) const = default;
+};
+
 // Of cholesky and eigh: the half of the matrix that is read.
 struct TriangleAttrs {
   bool lower = false;
@@ -538,8 +549,8 @@ using Attributes =
                  WindowAttrs, GatherAttrs, ScatterAttrs, DotAttrs, RaggedDotAttrs, ConvolutionAttrs,
                  CumulativeAttrs, SortAttrs, TopKAttrs, RngAttrs, CollectiveAttrs, PermuteAttrs,
                  TupleIndexAttrs, ScanAttrs, WhileAttrs, FusionAttrs, CustomCallAttrs, ManualAttrs,
-                 AttentionAttrs, TakeAttrs, FftAttrs, TriangleAttrs, SolveAttrs, ReflectAttrs,
-                 SvdAttrs>;
+                 AttentionAttrs, TakeAttrs, FftAttrs, FourierAttrs, TriangleAttrs, SolveAttrs,
+                 ReflectAttrs, SvdAttrs>;
 
 template <typename T>
 constexpr size_t kAttributesIndex = boost::mp11::mp_find<Attributes, T>::value;

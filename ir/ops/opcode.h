@@ -110,7 +110,7 @@ enum class Opcode : uint8_t {
 
   // Transforms and factorizations.
   kFft,
-  kFourier,  // Ours: a transform along one dimension, of real and imaginary parts.
+  kFourier,  // Ours: a transform along one dimension, of pairs of reals.
   kCholesky,
   kTriangularSolve,
   // Ours: what JAX asks of LAPACK or cuSOLVER.

@@ -1,4 +1,4 @@
-"""Everyday JAX calls give JAX's results, whether they were lowered for the CPU or for CUDA."""
+"""Everyday JAX calls give JAX's results, lowered for the CPU or CUDA, as HLO or StableHLO."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import pytest
 import meshloom
 
 jax = pytest.importorskip("jax")
+forms = pytest.importorskip("forms")
 jnp = jax.numpy
 
 LINES = Path(__file__).with_name("everyday_calls.txt").read_text().splitlines()
@@ -71,8 +72,13 @@ def test_call(call):
 
     traced = jax.jit(function, keep_unused=True).trace(ARRAYS)
     expected = traced.lower().compile()(ARRAYS)
-    texts = {traced.lower(lowering_platforms=(each,)).as_text("hlo") for each in ("cpu", "cuda")}
-    for text in texts:
+    for_cpu, for_cuda = (traced.lower(lowering_platforms=(each,)) for each in ("cpu", "cuda"))
+    for text in {
+        for_cpu.as_text("hlo"),
+        for_cuda.as_text("hlo"),
+        for_cpu.as_text(),
+        forms.as_bytecode(for_cuda),
+    }:
         results = meshloom.compile(text, backend="cpu")(*jax.tree.leaves(ARRAYS))
         for actual, wanted in zip(results, expected, strict=True):
             assert_close(actual, np.asarray(wanted))

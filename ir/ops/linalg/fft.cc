@@ -38,13 +38,8 @@ absl::StatusOr<Shape> FftShape(const ShapeQuery& query) {
 }
 
 Expr Along(Expr z, int64_t dim, bool inverse) {
-  Builder& b = z.builder();
-  Instructions parts = ValuesOf({Real(z), Imag(z)});
-  // With its parts swapped before and after, a transform is its own inverse.
-  if (inverse) std::swap(parts[0], parts[1]);
-  Instruction* both = b.Add(Opcode::kFourier, parts, DimensionsAttrs{{z.Axis(dim)}});
-  return z.With(b.Add(Opcode::kComplex,
-                      {b.Element(both, inverse ? 1 : 0), b.Element(both, inverse ? 0 : 1)}));
+  return FromPairs(z.With(
+      z.builder().Add(Opcode::kFourier, {ToPairs(z).get()}, FourierAttrs{z.Axis(dim), inverse})));
 }
 
 // With fewer lines than devices a split has nowhere to move to, so each line becomes a matrix.
@@ -55,10 +50,11 @@ Expr AlongSplit(Expr z, int64_t dim, bool inverse) {
   if (z.shape().element_count() / n >= devices || rows < devices) return Along(z, dim, inverse);
   const DimSpan before = DimSpan(z.dims()).first(z.Axis(dim)),
                 after = DimSpan(z.dims()).subspan(z.Axis(dim) + 1);
-  const Expr twiddles = Reshape(z.With(b.Constant(Twiddles(PartType(z.type()), rows, n / rows))),
-                                Concat({rows, n / rows}, Dims(after.size(), 1)));
+  const Expr twiddles =
+      Reshape(z.With(b.Constant(Twiddles(PartType(z.type()), rows, n / rows, inverse))),
+              Concat({rows, n / rows}, Dims(after.size(), 1)));
   Expr matrix = Along(Reshape(z, Concat(before, {rows, n / rows}, after)), dim - 1, inverse);
-  matrix = Along(matrix * (inverse ? Conj(twiddles) : twiddles), dim, inverse);
+  matrix = Along(matrix * twiddles, dim, inverse);
   Dims order = Sequence(0, matrix.rank());
   std::swap(order[before.size()], order[before.size() + 1]);
   return Reshape(z.With(b.Transpose(matrix.get(), order)), z.dims());
@@ -70,7 +66,8 @@ Instruction* ExpandFft(const Instruction& op, Builder& b) {
   const int64_t rank = lengths.size(), last = lengths.back();
   Expr z(b, op.operand(0));
   if (kind == FftType::kForward || kind == FftType::kFromReal) {
-    z = Slice(AlongSplit(z.As(op.type()), -1, /*inverse=*/false), -1, 0, op.dims().back());
+    z = AlongSplit(z.As(op.type()), -1, /*inverse=*/false);
+    z = FromPairs(Slice(ToPairs(z), -2, 0, op.dims().back()));
     for (int64_t dim = -2; dim >= -rank; --dim) z = AlongSplit(z, dim, /*inverse=*/false);
     return z.get();
   }
@@ -79,8 +76,7 @@ Instruction* ExpandFft(const Instruction& op, Builder& b) {
     z = Join({z, Conj(Reverse(Slice(z, -1, 1, last - z.dim(-1) + 1), {-1}))}, -1);
   z = AlongSplit(z, -1, /*inverse=*/true);
   const double scale = 1 / static_cast<double>(Product(lengths));
-  if (kind == FftType::kToReal) return (Real(z) * scale).get();
-  return Apply(Opcode::kComplex, {Real(z) * scale, Imag(z) * scale}).get();
+  return (kind == FftType::kToReal ? Real(z) * scale : FromPairs(ToPairs(z) * scale)).get();
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
-// fourier(re, im) is the discrete Fourier transform along one dimension. Each radix of its length
-// is a matmul by a small constant, so the work is O(n log n). A length with a large prime factor
-// becomes a convolution, by Bluestein's method.
+// fourier(x) is the discrete Fourier transform along one dimension; the last holds the two parts.
+// Each radix of its length is a matmul by a small constant, so the work is O(n log n). A length
+// with a large prime factor becomes a convolution, by Bluestein's method.
 //
 // Inside, the lines are a real array [2, n, columns] of both parts, so that the loops over columns
 // are long and contiguous.
@@ -11,6 +11,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <ranges>
 
 #include <absl/functional/function_ref.h>
 
@@ -26,13 +27,14 @@ namespace {
 
 constexpr int64_t kRadix = 16;
 constexpr int64_t kLargestRadix = 64;
+constexpr int64_t kMostInMatrices = 1 << 18;  // Elements, for one stage.
 
 // exp(-2 pi i numerator(j) / n) for each j in an array of `dims`. Quarter turns are exact.
 Literal RootsOfUnity(ElementType part_type, const Dims& dims, int64_t n,
                      absl::FunctionRef<int64_t(int64_t)> numerator) {
   Literal pairs(Shape(part_type, Concat(dims, {2})));
   for (int64_t j = 0, count = Product(dims); j < count; ++j) {
-    const int64_t quarters = 4 * (numerator(j) % n), whole = (quarters + n / 2) / n;
+    const int64_t quarters = 4 * ((numerator(j) % n + n) % n), whole = (quarters + n / 2) / n;
     const double angle = std::numbers::pi / 2 * static_cast<double>(quarters - whole * n) / n;
     const double turned[] = {std::cos(angle), -std::sin(angle), -std::cos(angle), std::sin(angle)};
     pairs.SetDouble(2 * j, turned[whole % 4]);
@@ -55,89 +57,129 @@ Expr TimesConstant(Expr z, const Literal& numbers) {
   return Times(z, Part(z, column, 0), Part(z, column, 1));
 }
 
-// By the definition: one real matrix of twice the size.
-Expr DirectTransform(Expr z) {
-  const int64_t n = z.dim(1);
-  const Literal roots =
-      AsPairs(RootsOfUnity(z.type(), {n, n}, n, [&](int64_t j) { return j / n * (j % n); }));
-  Literal matrix(Shape(z.type(), {2 * n, 2 * n}));
-  for (int64_t row = 0; row < 2 * n; ++row) {
-    for (int64_t column = 0; column < 2 * n; ++column) {
-      const bool crosses = row / n != column / n;
-      const double value = roots.GetDouble(2 * (row % n * n + column % n) + (crosses ? 1 : 0));
-      matrix.SetDouble(row * 2 * n + column, crosses && row < n ? -value : value);
+// The digits of the frequencies that the transform has made so far, most significant last.
+struct Digits {
+  Dims radices;
+
+  int64_t count() const { return Product(radices); }
+  // Of the transform at `position`, among those that remain to be done.
+  int64_t Frequency(int64_t position) const {
+    int64_t frequency = 0;
+    for (const int64_t radix : std::views::reverse(radices)) {
+      frequency = frequency * radix + position % radix;
+      position /= radix;
+    }
+    return frequency;
+  }
+};
+
+// For each transform that remains, the real matrix that takes its next `radix` inputs, part by
+// part, to as many outputs, each with its parts together. Its twiddles are folded in.
+Literal StageMatrices(ElementType type, const Digits& done, int64_t radix, bool inverse) {
+  const int64_t count = done.count();
+  const Literal roots = AsPairs(RootsOfUnity(type, {count * radix}, count * radix,
+                                             [&](int64_t j) { return inverse ? -j : j; }));
+  Literal matrices(Shape(type, {count, 2 * radix, 2 * radix}));
+  int64_t next = 0;
+  for (int64_t position = 0; position < count; ++position) {
+    const int64_t frequency = done.Frequency(position);
+    for (int64_t row = 0; row < 2 * radix; ++row) {
+      for (int64_t column = 0; column < 2 * radix; ++column) {
+        const int64_t root = column % radix * (frequency + count * (row / 2)) % (count * radix);
+        const int64_t from = column / radix, to = row % 2;
+        matrices.SetDouble(next++, (from > to ? -1 : 1) * roots.GetDouble(2 * root + (from ^ to)));
+      }
     }
   }
-  return Reshape(MatMul(z.With(z.builder().Constant(matrix)), Reshape(z, {2 * n, z.dim(2)})),
-                 z.dims());
+  return matrices;
 }
 
-Expr Transform(Expr z);
+// One if all of its prime factors are large.
+int64_t NextRadix(int64_t n) {
+  const int64_t radix = LargestDivisor(n, n <= 2 * kRadix ? n : kRadix);
+  return radix > 1 ? radix : LargestDivisor(n, kLargestRadix);
+}
+
+Expr Transform(Expr z, bool inverse);
 
 // j k = (j^2 + k^2 - (k - j)^2) / 2, so the transform is a convolution between two chirps.
-Expr ChirpTransform(Expr z) {
+Expr ChirpTransform(Expr z, bool inverse) {
   const int64_t n = z.dim(1), size = std::bit_ceil<uint64_t>(2 * n - 1);
-  const Literal chirp = RootsOfUnity(z.type(), {n}, 2 * n, [](int64_t j) { return j * j; });
+  const Literal chirp =
+      RootsOfUnity(z.type(), {n}, 2 * n, [&](int64_t j) { return inverse ? -j * j : j * j; });
   const Expr side = Reshape(Join({Part(z, chirp, 0), -Part(z, chirp, 1)}, 0), {2, n, 1}) / size;
-  const Expr filter =
-      Transform(Join({PadTo(side, 1, size - n + 1), Reverse(SliceFrom(side, 1, 1), {1})}, 1));
-  const Expr spectrum = Times(Transform(PadTo(TimesConstant(z, chirp), 1, size)),
-                              Slice(filter, 0, 0, 1), Slice(filter, 0, 1, 2));
-  // With its parts swapped before and after, a transform is its own inverse.
-  return TimesConstant(Reverse(Slice(Transform(Reverse(spectrum, {0})), 1, 0, n), {0}), chirp);
+  const Expr both_sides =
+      Join({PadTo(side, 1, size - n + 1), Reverse(SliceFrom(side, 1, 1), {1})}, 1);
+  const Expr filter = Transform(both_sides, /*inverse=*/false);
+  const Expr signal = Transform(PadTo(TimesConstant(z, chirp), 1, size), /*inverse=*/false);
+  const Expr product = Times(signal, Slice(filter, 0, 0, 1), Slice(filter, 0, 1, 2));
+  return TimesConstant(Slice(Transform(product, /*inverse=*/true), 1, 0, n), chirp);
 }
 
-Expr Transform(Expr z) {
+// Stages follow each other with nothing in between, while their matrices stay few and each has many
+// columns. Then one pass applies the twiddles that are due, and makes the digits part of the
+// columns.
+Expr Transform(Expr z, bool inverse) {
   const int64_t n = z.dim(1), columns = z.dim(2);
-  int64_t radix = LargestDivisor(n, n <= 2 * kRadix ? n : kRadix);
-  if (radix == 1) radix = LargestDivisor(n, kLargestRadix);
-  if (radix == n) return DirectTransform(z);
-  if (radix == 1) return ChirpTransform(z);
-  const int64_t rest = n / radix;
-  const Expr first =
-      Reshape(DirectTransform(Reshape(z, {2, radix, rest * columns})), {2, radix, rest, columns});
-  const Expr swapped = z.With(z.builder().Transpose(first.get(), {0, 2, 1, 3}));
-  const Expr turned = TimesConstant(swapped, Twiddles(z.type(), rest, radix));
-  return Reshape(Transform(Reshape(turned, {2, rest, radix * columns})), z.dims());
+  if (n == 1) return z;
+  if (NextRadix(n) == 1) return ChirpTransform(z, inverse);
+  // A matmul that gathered its own operand would be slower than a pass that stores it.
+  z = z.With(z.builder().Unary(Opcode::kOptimizationBarrier, z.get()));
+  Digits done;
+  int64_t rest = n;
+  for (int64_t radix = NextRadix(rest); radix > 1; radix = NextRadix(rest)) {
+    const int64_t width = rest / radix * columns;
+    if (rest < n && (width < 2 * radix || 4 * radix * radix * done.count() > kMostInMatrices))
+      break;
+    const Expr matrices =
+        z.With(z.builder().Constant(StageMatrices(z.type(), done, radix, inverse)));
+    z = MatMul(matrices, Reshape(z, {done.count(), 2 * radix, width}));
+    done.radices.push_back(radix);
+    rest /= radix;
+  }
+  const int64_t digits = done.radices.size();
+  Dims order = Sequence(0, digits);
+  std::ranges::reverse(order);
+  z = Reshape(z, Concat(done.radices, {2, rest, columns}));
+  z = z.With(z.builder().Transpose(z.get(), Concat({digits, digits + 1}, order, {digits + 2})));
+  if (rest == 1) return Reshape(z, {2, n, columns});
+  const Literal twiddles = Twiddles(z.type(), rest, n / rest, inverse);
+  z = TimesConstant(
+      z, twiddles.WithShape(twiddles.shape().WithDims(Concat({rest}, Pick(done.radices, order)))));
+  return Reshape(Transform(Reshape(z, {2, rest, n / rest * columns}), inverse), {2, n, columns});
 }
 
 Instruction* ExpandFourier(const Instruction& op, Builder& b) {
-  const Dims& dims = op.operand(0)->dims();
-  const int64_t dim = op.as<DimensionsAttrs>().dimensions[0];
-  if (dims[dim] == 1 || Product(dims) == 0) return b.Tuple(op.operands());
-  const Dims order = Concat({dim}, Complement(dims.size(), {dim}));
-  Exprs parts;
-  for (Instruction* part : op.operands()) {
-    parts.push_back(
-        Reshape({b, b.Transpose(part, order)}, {1, dims[dim], Product(dims) / dims[dim]}));
-  }
-  const Expr z = Transform(Join(parts, 0));
-  Instructions results;
-  for (const int part : {0, 1}) {
-    const Expr lines = Reshape(Slice(z, 0, part, part + 1), Pick(dims, order));
-    results.push_back(b.Transpose(lines.get(), InversePermutation(order)));
-  }
-  return b.Tuple(results);
+  const auto [dim, inverse] = op.as<FourierAttrs>();
+  if (op.shape.element_count() == 0) return op.operand(0);
+  const int64_t parts = op.shape.rank() - 1, n = op.shape.dim(dim);
+  const Dims order = Concat({parts, dim}, Complement(parts, {dim}));
+  const Expr lines(b, b.Transpose(op.operand(0), order));
+  const Expr z = Transform(Reshape(lines, {2, n, op.shape.element_count() / n / 2}), inverse);
+  return b.Transpose(Reshape(z, lines.dims()).get(), InversePermutation(order));
 }
 
 absl::StatusOr<Shape> FourierShape(const ShapeQuery& query) {
-  MESHLOOM_ASSIGN(const Shape part, shape_rules::Elementwise(query));
-  const Dims& dims = query.attrs.as<DimensionsAttrs>().dimensions;
-  MESHLOOM_TRY(shape_rules::CheckOneDim(dims, part.rank()));
-  if (part.dim(dims[0]) > kMaxFftLength)
+  const Shape& shape = query.operands[0]->shape;
+  const int64_t dim = query.attrs.as<FourierAttrs>().dimension;
+  if (shape.rank() < 2 || shape.dims().back() != 2)
+    return BadInput(shape.ToString(), " is not an array of pairs");
+  MESHLOOM_TRY(shape_rules::CheckOneDim({dim}, shape.rank() - 1));
+  if (shape.dim(dim) > kMaxFftLength)
     return BadInput("its length is past the limit of ", kMaxFftLength);
-  return Shape::Tuple({part, part});
+  return shape;
 }
 
 ShardingRule FourierFactors(const Instruction& op) {
-  return ParallelExcept(op, op.as<DimensionsAttrs>().dimensions);
+  return ParallelExcept(op, {op.as<FourierAttrs>().dimension, op.shape.rank() - 1});
 }
 
 }  // namespace
 
-Literal Twiddles(ElementType part_type, int64_t rows, int64_t columns) {
-  return RootsOfUnity(part_type, {rows, columns}, rows * columns,
-                      [&](int64_t j) { return j / columns * (j % columns); });
+Literal Twiddles(ElementType part_type, int64_t rows, int64_t columns, bool inverse) {
+  return RootsOfUnity(part_type, {rows, columns}, rows * columns, [&](int64_t j) {
+    return (inverse ? -1 : 1) * (j / columns) * (j % columns);
+  });
 }
 
 int64_t LargestDivisor(int64_t n, int64_t limit) {
@@ -148,9 +190,9 @@ int64_t LargestDivisor(int64_t n, int64_t limit) {
 }  // namespace math
 
 OpInfo FourierOp() {
-  return Op(Opcode::kFourier, "fourier", 2, math::FourierShape)
+  return Op(Opcode::kFourier, "fourier", 1, math::FourierShape)
       .On(TypeSet([](ElementType type) { return IsFloat(type) && !IsNarrowFloat(type); }))
-      .With<DimensionsAttrs>()
+      .With<FourierAttrs>()
       .Splits(math::FourierFactors)
       .Decomposes({"expand-fourier", math::ExpandFourier, ModuleStage::kPartitioned});
 }

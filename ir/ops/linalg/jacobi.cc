@@ -6,14 +6,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ir/ops/linalg/matrices.h"
+#include "ir/ops/linalg/tridiagonal.h"
 
 namespace meshloom::math {
 namespace {
 
 constexpr int64_t kMostInBlock = 16;
 constexpr int64_t kMostSweeps = 60;
+constexpr int64_t kMostWithoutEstimate = 64;
+constexpr double kGoodEstimate = 12;  // In roundings.
 
 // Seats 0 and 1 meet, 2 and 3, and so on. This says who takes each seat next. After count - 1
 // rounds all have met, and are back where they began.
@@ -49,10 +53,14 @@ Expr Rotations(Expr g) {
   const Expr cosine = 1 / Sqrt(1 + SquaredAbs(tangent));
   const Expr sine = tangent * cosine;
 
-  const Expr from = Reshape(g.With(g.builder().IndexList(NextSeats(n))), {n, 1});
-  const Expr column = ColumnNumbers(g);
-  const Expr across = Where((column & 1) == 1, -sine, Conj(sine));
-  return Where(from == column, cosine, Where((from ^ 1) == column, across, 0));
+  // Products with constants are quicker than choices.
+  const Dims from = NextSeats(n);
+  const auto taking = [&](int64_t partner) {
+    Literal ones(Shape(PartType(g.type()), {n, n}));
+    for (int64_t seat = 0; seat < n; ++seat) ones.SetDouble(seat * n + (from[seat] ^ partner), 1);
+    return g.With(g.builder().Constant(std::move(ones)));
+  };
+  return taking(0) * cosine + taking(1) * Where((ColumnNumbers(g) & 1) == 1, -sine, Conj(sine));
 }
 
 // A unitary W for which W g W* is nearer to diagonal.
@@ -73,7 +81,7 @@ class Tournament {
       : n_(n), pairs_(CeilDiv(n, 2 * kMostInBlock)), block_(CeilDiv(n, 2 * pairs_)), what_(what) {}
 
   // Rows beyond the n-th are zero, so nothing is ever rotated into them.
-  Expr Start(Expr a) const { return StateOf(Identity(a, 2 * pairs_ * block_, n_), a); }
+  Expr Start(Expr v, Expr a) const { return StateOf(PadTo(v, -2, 2 * pairs_ * block_), a); }
   Expr Vectors(Expr state) const { return Columns(state, 0, n_); }
 
   Expr Sweep(Expr state, Expr a) const {
@@ -136,9 +144,15 @@ Expr JacobiVectors(Expr a, Diagonalize what) {
     const Expr error = tournament.Error(state);
     return {Any(error > Allowance(count, a.type())), state, error};
   };
-  const Expr start = tournament.Start(a);
+  const int64_t n = a.dim(-1);
+  const bool estimates = n > kMostWithoutEstimate;
+  const Expr v = !estimates
+                     ? Identity(a, n, n)
+                     : EstimateEigenvectors(what == Diagonalize::kGram ? MatMul(Adjoint(a), a) : a);
+  const Expr start = tournament.Start(v, a);
   const Expr error = tournament.Error(start);
-  const Exprs done = LoopWhile("jacobi", kMostSweeps, {Any(error > 0), start, error}, {a}, sweep);
+  const Expr needs_work = Any(error > (estimates ? kGoodEstimate * Epsilon(a.type()) : 0));
+  const Exprs done = LoopWhile("jacobi", kMostSweeps, {needs_work, start, error}, {a}, sweep);
   const Expr converged = done[2] <= Allowance(error.Scalar(kMostSweeps), a.type());
   return Where(converged, Rows(tournament.Vectors(done[1]), 0, a.dim(-1)), NAN);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Jacobi's method in blocks, which both eigh and svd use. It is slower than LAPACK's methods, but
-// it is made of matmuls, and repeated or zero values need no care.
+// Jacobi's method in blocks, which both eigh and svd use. It is slow from afar, so a large matrix
+// starts from an estimate. It needs no care for repeated or zero values, and checks its own result.
 
 #include "ir/math/expr.h"
 

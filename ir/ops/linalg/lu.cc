@@ -17,30 +17,24 @@ struct Pivoted {
   Expr order;
 };
 
-Expr AsList(Expr column) { return ReshapeLast(column, 2, {column.dim(-2)}); }
-
-// One column of the panel, which is transposed so that its columns are contiguous.
+// One column of the panel, which is transposed so that its columns are contiguous. Rows stay where
+// they are, and `places` says where the swaps so far would have put each.
 Exprs EliminateColumn(Expr j, const Exprs& carried, const Exprs& /*fixed*/) {
-  const Expr panel = carried[0], swaps = carried[1];
-  const Expr k = RowNumbers(panel), i = ColumnNumbers(panel);
+  const Expr panel = carried[0], swaps = carried[1], places = carried[2];
   const Expr column = At(panel, -2, j);
   const Expr sizes = IsComplex(panel.type()) ? Abs(Real(column)) + Abs(Imag(column)) : Abs(column);
-  const Expr eligible = Where(i >= j, sizes, -1);
+  const Expr eligible = Where(places >= j, sizes, -1);
   const Expr is_best = (eligible == ReduceOver(Opcode::kMaximum, eligible, -1)) | IsNan(eligible);
-  const Expr best = ReduceOver(Opcode::kMinimum, Where(is_best, i, panel.dim(-1)), -1);
-
-  const Expr pivot_row = Transposed(PickRows(Transposed(panel), AsList(best)));
-  const Expr old_row = At(panel, -1, j);
-  const Expr pivot = At(pivot_row, -2, j);
-  const Expr multiples = Where(i == best, At(old_row, -2, j), column) / Where(pivot == 0, 1, pivot);
-  const Expr swapped = Where(i == j, pivot_row, Where(i == best, old_row, panel));
-  const Expr below =
-      Where(k == j, multiples, Where(k > j, swapped - pivot_row * multiples, swapped));
-
-  const Expr order = carried[2];
-  const Expr moved = PickRows(Transposed(order), AsList(best));
-  return {Where(i > j, below, swapped), Where(k == j, best, swaps),
-          Where(i == j, moved, Where(i == best, At(order, -1, j), order))};
+  const Expr best = ReduceOver(Opcode::kMinimum, Where(is_best, places, panel.dim(-1)), -1);
+  const auto of_best = [&](Expr x) {
+    return ReduceOver(Opcode::kAdd, Where(places == best, x, 0), -1);
+  };
+  const Expr next = Where(places == best, j, Where(places == j, best, places));
+  const Expr pivot = of_best(column);
+  const Expr multiples = Where((next > j) & (pivot != 0), column / pivot, 0);
+  const Expr row = Transposed(PickRows(Transposed(panel), AsList(of_best(ColumnNumbers(panel)))));
+  const Expr k = RowNumbers(panel);
+  return {panel - Where(k > j, row, 0) * multiples, Where(k == j, best, swaps), next};
 }
 
 Expr Batched(Expr list, Expr like) {
@@ -49,9 +43,14 @@ Expr Batched(Expr list, Expr like) {
 
 Pivoted FactorPanel(Expr a) {
   const Expr panel = Transposed(a);
-  const Expr swaps = Batched(RowNumbers(panel), a), order = Transposed(Batched(RowNumbers(a), a));
-  const Exprs done = Loop("lu", a.dim(-1), {panel, swaps, order}, {}, EliminateColumn);
-  return {Transposed(done[0]), done[1], Transposed(done[2])};
+  const Expr swaps = Batched(RowNumbers(panel), a), places = Transposed(Batched(RowNumbers(a), a));
+  const Exprs done = Loop("lu", a.dim(-1), {panel, swaps, places}, {}, EliminateColumn);
+  const Expr order = OrderOf(Transposed(done[2]), /*descending=*/false);
+  const Expr unscaled = PickRows(Transposed(done[0]), order);
+  const Expr pivots = Transposed(Diagonal(unscaled));
+  const Expr is_multiple = (RowNumbers(a) > ColumnNumbers(a)) & (pivots != 0);
+  return {Where(is_multiple, unscaled / pivots, unscaled), done[1],
+          ReshapeLast(order, 1, {a.dim(-2), 1})};
 }
 
 Pivoted FactorLu(Expr a, int64_t block) {

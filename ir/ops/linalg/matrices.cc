@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "ir/ops/composite/parts.h"
 #include "ir/ops/factors.h"
 #include "ir/rewrite.h"
 
@@ -55,6 +56,10 @@ Expr WithBlock(Expr x, Expr block, int64_t row, int64_t column) {
   Instructions starts(x.rank() - 2, b.Index(0));
   starts.insert(starts.end(), {b.Index(row), b.Index(column)});
   return x.With(b.DynamicUpdateSlice(x.get(), block.get(), starts));
+}
+
+Expr OrderOf(Expr column, bool descending) {
+  return column.With(Argsort(column.builder(), AsList(column).get(), descending)[1]);
 }
 
 Expr PickRows(Expr x, Expr order) {

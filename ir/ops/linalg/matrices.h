@@ -50,6 +50,9 @@ Expr ColumnNumbers(Expr x);
 inline Expr Rows(Expr x, int64_t start, int64_t limit) { return Slice(x, -2, start, limit); }
 inline Expr Columns(Expr x, int64_t start, int64_t limit) { return Slice(x, -1, start, limit); }
 Expr WithBlock(Expr x, Expr block, int64_t row, int64_t column);
+inline Expr AsList(Expr column) { return ReshapeLast(column, 2, {column.dim(-2)}); }
+// The list of rows that sorts a real column.
+Expr OrderOf(Expr column, bool descending);
 // Row i of each matrix is its row order[..., i].
 Expr PickRows(Expr x, Expr order);
 
@@ -68,6 +71,16 @@ Expr PowerOfTwoNear(Expr size);
 
 // The x of a x = b. Only one triangle of `a` is read.
 Expr SolveTriangle(Expr a, Expr b, bool lower, bool unit_diagonal);
+
+// The reflector I - factor v v* whose adjoint takes a vector to (diagonal, 0, ...). Its v is 1, and
+// then the vector's tail times `scale`. `squares` is the tail's squared norm, which must not be
+// large.
+struct Reflector {
+  Expr diagonal;
+  Expr factor;
+  Expr scale;
+};
+Reflector ReflectorFor(Expr head, Expr squares);
 
 // As LAPACK's geqrf: R above the reflectors' vectors, and their factors as a column.
 struct Reflectors {

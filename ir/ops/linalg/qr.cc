@@ -17,16 +17,7 @@ Exprs ReflectColumn(Expr j, const Exprs& carried, const Exprs& /*fixed*/) {
   const Expr tail = Where(i > j, At(panel, -2, j), 0);
   const Expr products = ReduceOver(Opcode::kAdd, Conj(tail) * panel, -1);
   const Expr heads = At(panel, -1, j);
-  const Expr head = At(heads, -2, j), squares = Real(At(products, -2, j));
-
-  // Columns start near 1 in size, so a tail whose squares underflow is far below their rounding.
-  const Expr no_tail = squares < SmallestNormal(panel.type()) / Epsilon(panel.type());
-  const Expr stays = no_tail & (Imag(head) == 0);
-  const Expr norm = Where(no_tail, Abs(head), Sqrt(SquaredAbs(head) + squares));
-  const Expr diagonal = Where(stays, Real(head), -CopySign(norm, Real(head)));
-  const Expr factor = Where(stays, 0, (diagonal - head) / diagonal);
-  const Expr scale = Where(no_tail, 0, 1 / (head - diagonal));
-
+  const auto [diagonal, factor, scale] = ReflectorFor(At(heads, -2, j), Real(At(products, -2, j)));
   const Expr vector = Where(i == j, 1, tail * scale);
   const Expr weights = Conj(factor) * (heads + Conj(scale) * products);
   const Expr changed = Where(k == j, Where(i == j, diagonal, vector), panel - weights * vector);
@@ -89,6 +80,17 @@ Exprs ReflectFormula(const Instruction& op, const Exprs& operands) {
 }
 
 }  // namespace
+
+Reflector ReflectorFor(Expr head, Expr squares) {
+  // Matrices are scaled to be near 1, so a tail whose squares underflow is far below their
+  // rounding.
+  const Expr no_tail = squares < SmallestNormal(head.type()) / Epsilon(head.type());
+  const Expr stays = no_tail & (Imag(head) == 0);
+  const Expr norm = Where(no_tail, Abs(head), Sqrt(SquaredAbs(head) + squares));
+  const Expr diagonal = Where(stays, Real(head), -CopySign(norm, Real(head)));
+  return {diagonal, Where(stays, 0, (diagonal - head) / diagonal),
+          Where(no_tail, 0, 1 / (head - diagonal))};
+}
 
 Reflectors HouseholderQr(Expr a) {
   const int64_t count = std::min(a.dim(-2), a.dim(-1));

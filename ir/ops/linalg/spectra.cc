@@ -4,19 +4,12 @@
 #include <algorithm>
 
 #include "ir/ops/composite/composite_ops.h"
-#include "ir/ops/composite/parts.h"
 #include "ir/ops/linalg/jacobi.h"
 #include "ir/ops/linalg/matrices.h"
 
 namespace meshloom {
 namespace math {
 namespace {
-
-// The order of the values in a column.
-Expr OrderOf(Expr column, bool descending) {
-  return column.With(
-      Argsort(column.builder(), ReshapeLast(column, 2, {column.dim(-2)}).get(), descending)[1]);
-}
 
 absl::StatusOr<Shape> EighShape(const ShapeQuery& query) {
   const Shape& shape = query.operands[0]->shape;

@@ -11,19 +11,18 @@ namespace math {
 namespace {
 
 // Each step doubles the size of the diagonal blocks that are inverted.
-Expr InvertLower(Expr lower) {
-  const Expr rows = RowNumbers(lower), columns = ColumnNumbers(lower);
-  Expr inverse = Where(rows == columns, 1 / lower, 0);
-  for (int64_t size = 1; size < lower.dim(-1); size *= 2) {
-    const Expr apart = rows ^ columns;
-    const Expr corners = Where((apart >= size) & (apart < 2 * size), lower, 0);
+Expr InvertTriangle(Expr triangle) {
+  const Expr apart = RowNumbers(triangle) ^ ColumnNumbers(triangle);
+  Expr inverse = Where(apart == 0, 1 / triangle, 0);
+  for (int64_t size = 1; size < triangle.dim(-1); size *= 2) {
+    const Expr corners = Where((apart >= size) & (apart < 2 * size), triangle, 0);
     inverse = inverse - MatMul(inverse, MatMul(corners, inverse));
   }
   return inverse;
 }
 
-// The lower triangles of the diagonal blocks, as a batch. The last is filled up with the identity.
-Expr DiagonalBlocks(Expr a, int64_t block, bool unit_diagonal) {
+// The triangles of the diagonal blocks, as a batch. The last is filled up with the identity.
+Expr DiagonalBlocks(Expr a, int64_t block, bool lower, bool unit_diagonal) {
   const int64_t n = a.dim(-1);
   Exprs blocks;
   for (int64_t start = 0; start < n; start += block) {
@@ -35,30 +34,8 @@ Expr DiagonalBlocks(Expr a, int64_t block, bool unit_diagonal) {
   }
   const Expr all = Join(blocks, -3);
   const Expr rows = RowNumbers(all), columns = ColumnNumbers(all);
-  return unit_diagonal ? Where(rows > columns, all, Identity(all, block, block))
-                       : Where(rows >= columns, all, 0);
-}
-
-Expr SolveLower(Expr a, Expr b, bool unit_diagonal) {
-  const int64_t n = a.dim(-1), block = std::min(n, BlockSize(n, 32));
-  const Expr triangles = DiagonalBlocks(a, block, unit_diagonal);
-  const Expr inverses = InvertLower(triangles);
-  Expr x = b;
-  for (int64_t start = 0; start < n; start += block) {
-    const int64_t limit = std::min(start + block, n);
-    const auto own = [&](Expr blocks) {
-      const Expr one =
-          ReshapeLast(Slice(blocks, -3, start / block, start / block + 1), 3, {block, block});
-      return Columns(Rows(one, 0, limit - start), 0, limit - start);
-    };
-    Expr rest = Rows(x, start, limit);
-    if (start > 0)
-      rest = rest - MatMul(Columns(Rows(a, start, limit), 0, start), Rows(x, 0, start));
-    // One correction by the residual makes an inverse about as stable as substitution.
-    const Expr guess = MatMul(own(inverses), rest);
-    x = WithBlock(x, guess + MatMul(own(inverses), rest - MatMul(own(triangles), guess)), start, 0);
-  }
-  return x;
+  const Expr inside = Where(lower ? rows >= columns : rows <= columns, all, 0);
+  return unit_diagonal ? Where(rows == columns, 1, inside) : inside;
 }
 
 absl::StatusOr<Shape> SolveShape(const ShapeQuery& query) {
@@ -93,8 +70,28 @@ Exprs SolveFormula(const Instruction& op, const Exprs& operands) {
 
 Expr SolveTriangle(Expr a, Expr b, bool lower, bool unit_diagonal) {
   if (b.shape().element_count() == 0) return b;
-  if (lower) return SolveLower(a, b, unit_diagonal);
-  return Reverse(SolveLower(Reverse(a, {-2, -1}), Reverse(b, {-2}), unit_diagonal), {-2});
+  const int64_t n = a.dim(-1), block = std::min(n, BlockSize(n, 32)), blocks = CeilDiv(n, block);
+  const Expr triangles = DiagonalBlocks(a, block, lower, unit_diagonal);
+  const Expr inverses = InvertTriangle(triangles);
+  Expr x = b;
+  for (int64_t step = 0; step < blocks; ++step) {
+    const int64_t i = lower ? step : blocks - 1 - step;
+    const int64_t start = i * block, limit = std::min(start + block, n);
+    const auto own = [&](Expr all) {
+      const Expr one = ReshapeLast(Slice(all, -3, i, i + 1), 3, {block, block});
+      return Columns(Rows(one, 0, limit - start), 0, limit - start);
+    };
+    const int64_t first_known = lower ? 0 : limit, last_known = lower ? start : n;
+    Expr rest = Rows(x, start, limit);
+    if (step > 0) {
+      rest = rest - MatMul(Columns(Rows(a, start, limit), first_known, last_known),
+                           Rows(x, first_known, last_known));
+    }
+    // One correction by the residual makes an inverse about as stable as substitution.
+    const Expr guess = MatMul(own(inverses), rest);
+    x = WithBlock(x, guess + MatMul(own(inverses), rest - MatMul(own(triangles), guess)), start, 0);
+  }
+  return x;
 }
 
 }  // namespace math

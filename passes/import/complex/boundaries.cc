@@ -19,8 +19,7 @@ Instruction* Paired(Builder& b, Instruction* x) {
     for (Instruction*& element : elements) element = Paired(b, element);
     return b.Tuple(elements);
   }
-  const math::Expr z(b, x);
-  return math::Join({ReshapeLast(Real(z), 0, {1}), ReshapeLast(Imag(z), 0, {1})}, -1).get();
+  return math::ToPairs({b, x}).get();
 }
 
 Instruction* Unpaired(Builder& b, Instruction* x, const Shape& shape) {
@@ -31,8 +30,7 @@ Instruction* Unpaired(Builder& b, Instruction* x, const Shape& shape) {
       elements[i] = Unpaired(b, elements[i], shape.elements()[i]);
     return b.Tuple(elements);
   }
-  const auto part = [&](int i) { return Reshape(math::Slice({b, x}, -1, i, i + 1), shape.dims()); };
-  return math::Apply(Opcode::kComplex, {part(0), part(1)}).get();
+  return math::FromPairs({b, x}).get();
 }
 
 // Makes `op` give pairs. Its users still read complex arrays.
