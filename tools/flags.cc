@@ -242,7 +242,8 @@ absl::StatusOr<Flags> ParseFlags(int argc, const char* const* argv) {
     const bool takes_module = row.command != Command::kCalibrate;
     if (takes_module) {
       command
-          .add_option("MODULE", flags.module, "HLO text, - for standard input, or a saved program")
+          .add_option("MODULE", flags.module,
+                      "HLO, StableHLO, a saved program, or - for standard input")
           ->type_name("");
     }
     // Declaring every command's flags would be a tenth of a small compile.
@@ -268,7 +269,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, const char* const* argv) {
   }
   if (flags.module.empty() && !flags.list_passes && flags.command != Command::kCalibrate) {
     return BadInput("`meshloom ", command.get_name(),
-                    "` needs a module: HLO text, - for standard input, or a saved program");
+                    "` needs a module: HLO, StableHLO, a saved program, or - for standard input");
   }
   return flags;
 }

@@ -21,8 +21,24 @@ constexpr TypeCode kVhloTypes[] = {
     {34, "tf32"},       {35, "f8E4M3"},        {36, "f8E3M4"}, {37, "f4E2M1FN"}, {38, "f6E2M3FN"},
     {39, "f6E3M2FN"},   {40, "f8E8M0FNU"}};
 
-constexpr TypeCode kBuiltinTypes[] = {{1, "index"}, {3, "bf16"}, {4, "f16"},
-                                      {5, "f32"},   {6, "f64"},  {12, "none"}};
+constexpr TypeCode kBuiltinTypes[] = {{1, "index"},
+                                      {3, "bf16"},
+                                      {4, "f16"},
+                                      {5, "f32"},
+                                      {6, "f64"},
+                                      {12, "none"},
+                                      {21, "tf32"},
+                                      {22, "f8E5M2"},
+                                      {23, "f8E4M3"},
+                                      {24, "f8E4M3FN"},
+                                      {25, "f8E5M2FNUZ"},
+                                      {26, "f8E4M3FNUZ"},
+                                      {27, "f8E4M3B11FNUZ"},
+                                      {28, "f8E3M4"},
+                                      {29, "f4E2M1FN"},
+                                      {30, "f6E2M3FN"},
+                                      {31, "f6E3M2FN"},
+                                      {32, "f8E8M0FNU"}};
 
 const Type* TypeWithCode(absl::Span<const TypeCode> table, uint64_t code, absl::string_view dialect,
                          Program& program) {

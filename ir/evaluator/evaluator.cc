@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<Literal>> Evaluate(const Module& module,
   for (const Computation* computation : module.PostOrder()) {
     for (const Instruction* op : computation->PostOrder()) {
       if (!IsComplex(op->type()) && !op->is(Opcode::kReal) && !op->is(Opcode::kImag)) continue;
-      return op->Error(BadInput("complex numbers are evaluated only after split-complex"));
+      return op->Error(NotSupported("complex numbers are evaluated only after split-complex"));
     }
   }
   MESHLOOM_ASSIGN(const std::unique_ptr<Module> decomposed, FullyDecomposed(module));

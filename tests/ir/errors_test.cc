@@ -143,14 +143,23 @@ TEST(Errors, Devices) {
   });
 }
 
+TEST(Errors, TransformsAndFactorizations) {
+  ExpectInstructionsRefused({
+      {"fft(x), fft_type=RFFT, fft_length={4}", "the operand"},
+      {"fft(x), fft_type=FFT, fft_length={6}", "the operand"},
+      {"fft(x), fft_type=RFFT, fft_length={2,4,6}", "cannot have a transform in 3 dimensions"},
+      {"fft(x), fft_type=RFFT, fft_length={1000000000}", "the limit of 134217728"},
+      {"cholesky(x)", "f32[4,6] is not square"},
+      {"triangular-solve(x, x)", "f32[4,6] is not square"},
+      {"c64[4,3] bitcast-convert(x)", "the result cannot be complex"},
+      {"floor(complex(x, x))", "an operand cannot be c64[4,6]"},
+  });
+}
+
 TEST(Errors, WhatIsLeftOutIsNamed) {
   ExpectInstructionsRefused({
-      {"c64[4,6] convert(x)", "complex numbers (c64) are not supported"},
-      {"c64[4,4] fft(x), fft_type=RFFT", "fft is not supported"},
-      {"f32[4,4] cholesky(x)", "cholesky is not supported"},
       {"s2[4,6] convert(x)", "s2 is not supported; the types narrower than a byte are s4 and u4"},
       {"f4e2m1fn[4,6] convert(x)", "f4e2m1fn is not supported"},
-      {"f8e4m3fnuz[4,6] convert(x)", "f8e4m3fnuz is not supported"},
       {"f32[<=4,?] copy(x)", "dynamic shapes are not supported"},
       {"token[] send-done(x)", "host callbacks"},
       {"copy(x), sharding={mesh['a'=2], unreduced=max}", "unreduced=max is not supported"},
@@ -194,9 +203,6 @@ TEST(Errors, WholeFiles) {
   const std::string entry = Entry("x = f32[4] parameter(0)");
   const Refusal cases[] = {
       {" \n", "the file is empty"},
-      {"module @jit_f {\n  func.func public @main() {", "StableHLO (MLIR) text"},
-      {"#loc1 = loc(\"x\")\nmodule @jit_f {", "lower(*args).as_text(\"hlo\")"},
-      {"ML\xEFR\x01", "StableHLO (MLIR) bytecode"},
       {"\n\x05jit_f\x12\x06main.1\x1A", "serialized HloModuleProto"},
       {"name: \"jit_f\"\nentry_computation_name: \"main\"", "protobuf's text format"},
       {"\x1F\x8B\x08", "unpack it first"},

@@ -69,7 +69,7 @@ FileLocations
 StackFrames
 1 {file_location_id=2 parent_frame_id=1}
 
-%unused (p: c64[]) -> f32[] {
+%unused (p: s2[]) -> f32[] {
   ROOT %c = f32[] constant(1)
 }, execution_thread="host"
 
@@ -129,8 +129,9 @@ TEST(Text, Literals) {
 }
 
 TEST(Text, EveryNarrowFloatReadsBackBitForBit) {
-  for (ElementType type :
-       {ElementType::kF8E4M3FN, ElementType::kF8E5M2, ElementType::kF16, ElementType::kBF16}) {
+  for (const TypeInfo& row : kTypes) {
+    const ElementType type = row.type;
+    if (!IsNarrowFloat(type)) continue;
     Literal all(Shape(type, {1 << (8 * ByteWidth(type))}));
     for (int64_t bits = 0; bits < all.shape().dim(0); ++bits) all.SetBits(bits, bits);
     Module module;

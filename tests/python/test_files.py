@@ -56,6 +56,31 @@ def test_one_byte_floats_must_name_their_type(tmp_path):
     assert "f32[1]  3\n" in run(tmp_path, module, "--inputs=x.npy").stdout
 
 
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.safetensors"])
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("c64", "(1, -2), (0.1, 3)"),
+        ("c128", "(1, -2), (0.1, 3)"),
+        ("f8e3m4", "0.25, -3"),
+        ("f8e8m0fnu", "0.25, 8"),
+    ],
+)
+def test_results_are_read_back_as_inputs(tmp_path, name, kind, values):
+    constant = f"c = {kind}[2] constant({{{values}}})"
+    run(tmp_path, f"main {{ {constant} }}", f"--output={name}")
+    module = f"main {{ x = {kind}[2] parameter(0) {constant} y = compare(x, c), direction=EQ }}"
+    assert "pred[2]  1, 1\n" in run(tmp_path, module, f"--inputs=x={name}").stdout
+
+
+def test_big_endian_complex_numbers(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([1 + 2j], ">c8"))
+    assert (
+        "real 1; imaginary 2"
+        in run(tmp_path, "main { x = c64[1] parameter(0) }", "--inputs=x.npy").stdout
+    )
+
+
 NEGATE_INT4 = "main { x = s4[3,2] parameter(0)  y = negate(x) }"
 INT4_VALUES = np.array([[-8, -1], [0, 1], [7, -3]], np.int8)
 INT4_NEGATED = [[-8, 1], [0, -1], [-7, 3]]

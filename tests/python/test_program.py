@@ -33,8 +33,12 @@ TYPES = {
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     "bf16": "bfloat16",
-    "f8e4m3fn": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
+    **{
+        f"f8{name}": f"float8_{name}"
+        for name in ("e4m3fn", "e5m2", "e3m4", "e4m3", "e4m3fnuz", "e8m0fnu")
+    },
+    "c64": "complex64",
+    "c128": "complex128",
 }
 X = np.arange(48, dtype=np.float32).reshape(8, 6)
 W = np.arange(24, dtype=np.float32).reshape(6, 4) - 10
@@ -123,8 +127,8 @@ def test_mistakes_are_named(matmul: meshloom.Program, tmp_path: Path) -> None:
         meshloom.compile("m { x = nope() }", name="bad.hlo")
     with pytest.raises(meshloom.InputError, match="f64"):
         matmul(X.astype(np.float64), W)
-    with pytest.raises(meshloom.InputError, match="complex64"):
-        matmul(X.astype(np.complex64), W)
+    with pytest.raises(meshloom.InputError, match="datetime64"):
+        matmul(X.astype("datetime64[s]"), W)
     with pytest.raises(meshloom.InputError, match=r"\[6,8\]"):
         matmul(X.T, W)
     with pytest.raises(TypeError, match="missing arguments: w"):

@@ -7,6 +7,7 @@ import pytest
 import meshloom
 
 jax = pytest.importorskip("jax")
+special = pytest.importorskip("scipy.special")
 jnp, lax, P = jax.numpy, jax.lax, jax.P
 
 MESH = jax.make_mesh((4,), ("x",), axis_types=(jax.sharding.AxisType.Auto,))
@@ -351,8 +352,9 @@ def test_qr_has_lapacks_signs(dtype, batch, m, n):
 
 def test_reflectors_multiply_from_either_side():
     a = draw(C64, 6, 6)
+    geqrf = jax._src.lax.linalg.geqrf
     both = lambda a: [
-        lax.linalg.ormqr(*lax.linalg.geqrf_p.bind(a), a, left=left, transpose=t)
+        lax.linalg.ormqr(*geqrf(a), a, left=left, transpose=t)
         for left in (True, False)
         for t in (True, False)
     ]
@@ -369,7 +371,7 @@ def hard_matrices(dtype, n):
         steps < 2,
         1 + steps * info.eps * 3,
         0.5**steps,
-        (steps - 2) * info.max / n / 4,
+        (steps - 2) * (info.max / n / 4),
         steps * info.tiny * 1e4,
     ]
     wilkinson = np.diag(abs(steps - n // 2)) + np.eye(n, k=1) + np.eye(n, k=-1)
@@ -478,6 +480,45 @@ def test_a_split_batch_is_factored_where_it_is(dtype):
             assert program.statistics()["sent_bytes"] <= (0 if dtype == F32 else 64)
 
 
+SPECIAL = {
+    "erfc": (special.erfc, np.linspace(-6, 9, 301)),
+    "erf_inv": (
+        special.erfinv,
+        np.concatenate([np.linspace(-1, 1, 201), 1 - 2.0 ** -np.arange(25), [1e-20]]),
+    ),
+    "bessel_i1e": (special.i1e, np.concatenate([np.linspace(-20, 40, 241), [1e-20, 1e4, np.inf]])),
+    "lgamma": (special.gammaln, np.linspace(2.5, 90, 100)),
+    "digamma": (special.digamma, np.linspace(2.5, 90, 100)),
+    "zeta": (special.zeta, np.linspace(1.1, 12, 100), np.linspace(30, 0.1, 100)),
+    "polygamma": (special.polygamma, np.arange(100) % 5, np.linspace(2, 50, 100)),
+    "next_after": (
+        np.nextafter,
+        np.array([0, 0, 1, -1, 2, np.inf, np.nan]),
+        np.array([1, -1, 0, 0, 2, 0, 1]),
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+@pytest.mark.parametrize("name", SPECIAL)
+def test_functions_that_only_chlo_has(name, dtype):
+    function, *arguments = SPECIAL[name]
+    arguments = [x.astype(dtype) for x in arguments]
+    kind = f"tensor<{arguments[0].size}xf{np.finfo(dtype).bits}>"
+    names, kinds = ["%x", "%y"][: len(arguments)], ", ".join([kind] * len(arguments))
+    module = f"""func.func @main({", ".join(f"{each}: {kind}" for each in names)}) -> {kind} {{
+      %0 = chlo.{name} {", ".join(names)} : {kinds} -> {kind}
+      return %0 : {kind} }}"""
+    (actual,) = meshloom.compile(module, backend="cpu")(*arguments)
+    if name == "next_after":
+        np.testing.assert_array_equal(actual, function(*arguments))
+    else:
+        expected = function(*(x.astype(F64) for x in arguments))
+        np.testing.assert_allclose(
+            actual, expected, rtol=np.finfo(dtype).eps * (6 if dtype == F32 else 60)
+        )
+
+
 RARE_FLOATS = ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]
 
 
@@ -496,7 +537,7 @@ def test_8_bit_floats_convert_and_compute_as_ml_dtypes_does(name):
             every * every[::-1],
             (-every).astype(F32),
             product,
-            weights.max(0),
+            weights[::-1] > weights,
         )
 
     with np.errstate(all="ignore"):
@@ -507,7 +548,7 @@ def test_8_bit_floats_convert_and_compute_as_ml_dtypes_does(name):
             every * every[::-1],
             (-every.astype(F32)).astype(dtype).astype(F32),
             wide @ wide,
-            wide.max(0).astype(dtype),
+            wide[::-1] > wide,
         )
         program = compiled(function, every, halves, weights)
         for actual, wanted in zip(program(every, halves, weights), expected, strict=True):

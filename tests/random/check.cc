@@ -69,17 +69,23 @@ absl::StatusOr<Verdict> Judge(const Trial& trial, BackendKind backend) {
   const bool has_effects = pure.DropEffects();
   const Tolerances allowed =
       IsAttention(trial.seed) ? Tolerances{kAttentionRtol} : Tolerances{0, 0};
+  // The evaluator takes complex numbers only as pairs.
+  Remarks remarks;
+  PassContext context = {target, trial.options, remarks};
+  MESHLOOM_ASSIGN(const Passes splitting, PassesNamed("split-complex"));
+  const std::unique_ptr<Module> reference = pure.module->Clone();
+  MESHLOOM_TRY(RunPasses(splitting, *reference, context));
   CheckOptions options = {.seed = trial.seed, .load = {.timeout_seconds = 30}};
   if (backend == BackendKind::kReference) {
     job.module = {"random.hlo", Print(*pure.module)};
-    return CheckPasses(job, *pure.module, trial.arguments, allowed, options);
+    return CheckPasses(job, *reference, trial.arguments, allowed, options);
   }
   MESHLOOM_ASSIGN(Program program, CompileTrial(trial, job));
   if (backend == BackendKind::kCuda) MESHLOOM_TRY(CompileKernels(program));
   EffectLog log(trial);
   options.custom_calls[kRecordTarget] = log.Handler();
   MESHLOOM_ASSIGN(const Verdict verdict,
-                  CheckProgram(program, backend, *pure.module, trial.arguments, allowed, options));
+                  CheckProgram(program, backend, *reference, trial.arguments, allowed, options));
   if (verdict.mismatches.empty()) {
     MESHLOOM_TRY(log.ExpectRunsOf(trial.effects));
     return verdict;

@@ -51,8 +51,8 @@ TEST(RandomPrograms, UseEveryOp) {
   }
   // Passes make all but the last, which needs replicas.
   EXPECT_THAT(unused,
-              testing::UnorderedElementsAre("attention", "cumulative", "device-value", "fusion",
-                                            "uninitialized", "windows", "replica-id"));
+              testing::UnorderedElementsAre("attention", "cumulative", "device-value", "fourier",
+                                            "fusion", "uninitialized", "windows", "replica-id"));
 }
 
 TEST(RandomPrograms, ReachEveryFormOfContractionKernel) {

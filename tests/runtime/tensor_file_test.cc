@@ -5,6 +5,7 @@
 #include <absl/strings/match.h>
 
 #include "ir/values/nibbles.h"
+#include "ir/values/pairs.h"
 #include "ir/values/random_literal.h"
 #include "tests/support/support.h"
 
@@ -49,8 +50,11 @@ TEST(TensorFile, RoundTripsEveryType) {
       EXPECT_EQ(read[i].name, tensors[i].name);
       Literal expected = tensors[i].value;
       const ElementType type = expected.shape().type();
-      if (IsNibble(type) && absl::EndsWith(name, "safetensors")) {
-        expected = ConvertArray(expected, IsSigned(type) ? ElementType::kS8 : ElementType::kU8);
+      if (absl::EndsWith(name, "safetensors") && *Info(type).safetensors_name == '\0') {
+        const ElementType stand_in = IsFloat(type)    ? ElementType::kBF16
+                                     : IsSigned(type) ? ElementType::kS8
+                                                      : ElementType::kU8;
+        expected = IsComplex(type) ? AsPairs(expected) : ConvertArray(expected, stand_in);
       }
       EXPECT_TRUE(read[i].value == expected) << name << " " << i;
     }
@@ -81,8 +85,8 @@ TEST(TensorFile, NamesTheCause) {
   EXPECT_THAT(error(Contents(Sample("pickled.npz"))), HasSubstr("pickled"));
   EXPECT_THAT(error(Contents(Sample("compressed.npz")), 100), HasSubstr("once inflated"));
   EXPECT_THAT(error("1.0,2.0,3.0\n"), HasSubstr("numpy.savez"));
-  EXPECT_THAT(error(safetensors(R"("dtype":"C64","shape":[1],"data_offsets":[0,8])")),
-              HasSubstr("tensor 'x': the dtype C64"));
+  EXPECT_THAT(error(safetensors(R"("dtype":"F4","shape":[1],"data_offsets":[0,8])")),
+              HasSubstr("tensor 'x': the dtype F4"));
   EXPECT_THAT(error(safetensors(R"("dtype":"F32","shape":[3],"data_offsets":[0,8])")),
               HasSubstr("takes 12 bytes, but 8"));
   EXPECT_THAT(

@@ -24,7 +24,8 @@ std::string Version();  // Such as "0.1.0".
 // Whether `target`, as in CompileSettings, is a GPU. JAX lowers some ops differently for one.
 absl::StatusOr<bool> IsCudaTarget(const std::string& target = "");
 
-// HLO text that is known to be valid.
+// A module that is known to be valid: HLO or StableHLO text, StableHLO bytecode, or a serialized
+// `jax.export`. The content says which.
 class HloModule {
  public:
   // Errors start with `name`, a line and a column.

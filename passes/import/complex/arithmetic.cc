@@ -142,10 +142,11 @@ Complex AreaCosine(const Complex& z) {
 
 Complex AreaTangent(const Complex& z) {
   const Expr x = Abs(z.re), distance = Magnitude({1 - x, z.im});
-  const Expr re = Where(IsInfinite(z), 0, Log1p(4 * (x / distance) / distance) * 0.25);
-  const Expr im = Where(IsInfinite(z), CopySign(std::numbers::pi, z.im),
-                        Atan2(2 * z.im, (1 - x) * (1 + x) - z.im * z.im));
-  return {CopySign(re, z.re), im * 0.5};
+  const Expr re = Where(distance < 0.5, (Log(Magnitude({1 + x, z.im})) - Log(distance)) * 0.5,
+                        Log1p(4 * (x / distance) / distance) * 0.25);
+  const Expr angle = Atan2(z.im, ((1 - x) * (1 + x) - z.im * z.im) * 0.5);
+  return Choose(IsInfinite(z), {CopySign(0, z.re), CopySign(std::numbers::pi / 2, z.im)},
+                {CopySign(re, z.re), angle * 0.5});
 }
 
 Complex Power(const Complex& z, const Complex& w) {

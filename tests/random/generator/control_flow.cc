@@ -149,7 +149,7 @@ void Barrier(Scope& s) {
 
 }  // namespace
 
-double CarriedBound(const Scope& s) { return s.draw.real() ? kReal : kSmall; }
+double CarriedBound(const Scope& s) { return s.draw.real() ? kUnbounded : kSmall; }
 
 Computation* CountsTo(Scope& s, const Shape& state, int64_t counter, int64_t limit, int64_t step) {
   Builder test(*s.b.computation().parent().AddComputation("test"));

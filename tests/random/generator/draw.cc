@@ -61,7 +61,9 @@ ElementType Draw::Type() {
   using enum ElementType;
   if (favours_nibbles_ && Chance(0.8)) return OneOf({kS4, kU4});
   if (Chance(0.65)) return OneOf({kF32, kF32, kF32, kBF16, kS32});
-  return static_cast<ElementType>(Integer(0, static_cast<int>(kF64)));
+  const auto type = static_cast<ElementType>(Integer(0, static_cast<int>(kF64)));
+  // Most rare floats have too small a range for whole values.
+  return IsRareFloat8(type) && type != kF8E5M2FNUZ ? Type() : type;
 }
 
 ElementType Draw::IndexType() {

@@ -15,7 +15,7 @@ Value AnyReal(Scope& s, int64_t min_rank) {
   const Value x = s.AnyOfRank(min_rank);
   if (x.real() && s.draw.Chance(0.7)) return x;
   const ElementType type = s.draw.OneOf({kBF16, kBF16, kF16, kF32, kF64, kF8E4M3FN, kF8E5M2});
-  return {s.b.Convert(x.op, type), kReal};
+  return {s.b.Convert(x.op, type), kUnbounded};
 }
 
 // A run of correctly rounded ops that read each other's results, as a compensated sum does.
@@ -34,7 +34,24 @@ void RealArithmetic(Scope& s) {
     operands[s.draw.Integer(0, operands.size() - 1)] = values.back();
     values.push_back(s.b.Add(opcode, operands));
   }
-  s.Keep({values.back(), kReal});
+  s.Keep({values.back(), kUnbounded});
+}
+
+// They have no instructions, and some lack -0, infinity or zero itself.
+void RareFloats(Scope& s) {
+  if (!s.draw.real()) return;
+  std::vector<ElementType> types;
+  for (const TypeInfo& row : kTypes) {
+    if (IsRareFloat8(row.type)) types.push_back(row.type);
+  }
+  const Value x = AnyReal(s, 0);
+  const ElementType type = s.draw.OneOf(types);
+  Instruction* y = s.b.Convert(x.op, type);
+  const Opcode opcode = s.draw.OneOf({kAdd, kMultiply, kDivide, kMaximum, kNegate, kCeil, kAbs});
+  Instructions operands(Info(opcode).arity, y);
+  operands.back() = s.b.Convert(s.Shaped(x.shape()).op, type);
+  s.Keep({s.b.Convert(s.b.Convert(s.b.Add(opcode, operands), s.draw.OneOf(types)), x.type()),
+          kUnbounded});
 }
 
 // Backends differ in the last bits of a math function, but all its readers must see the same ones.
@@ -57,6 +74,6 @@ void RowHoldsItsMaximum(Scope& s) {
 
 }  // namespace
 
-Makers RealMakers() { return {{60, RealArithmetic}, {6, RowHoldsItsMaximum}}; }
+Makers RealMakers() { return {{60, RealArithmetic}, {6, RowHoldsItsMaximum}, {6, RareFloats}}; }
 
 }  // namespace meshloom::random_programs

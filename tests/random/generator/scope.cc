@@ -19,10 +19,11 @@ constexpr int64_t kMaxElements = 6000;
 const Makers& AllMakers() {
   static const auto* const all = [] {
     auto* makers = new Makers();
-    for (const Makers& family : {ElementwiseMakers(), MovementMakers(), ReductionMakers(),
-                                 ContractionMakers(), ComputedOperandMakers(), ControlFlowMakers(),
-                                 ManualMakers(), RealMakers(), OrderedMakers(), ScannedMakers(),
-                                 OffloadMakers(), InPlaceMakers(), PairMakers(), WaitingMakers()}) {
+    for (const Makers& family :
+         {ElementwiseMakers(), MovementMakers(), ReductionMakers(), ContractionMakers(),
+          ComputedOperandMakers(), ControlFlowMakers(), ManualMakers(), RealMakers(),
+          OrderedMakers(), ScannedMakers(), OffloadMakers(), InPlaceMakers(), PairMakers(),
+          WaitingMakers(), ScienceMakers()}) {
       for (const Maker& maker : family) makers->insert(makers->end(), maker.weight, maker);
     }
     return makers;
@@ -96,7 +97,7 @@ Value Scope::Parameter(const Shape& shape, int64_t low, int64_t high, bool real)
   if (place.meshes[0]->devices.size() > 1 && draw.Chance(0.8)) {
     parameter->shardings = {std::make_shared<Sharding>(AnyLayout(shape))};
   }
-  return {parameter, real ? kReal : static_cast<double>(std::max(-low, high))};
+  return {parameter, real ? kUnbounded : static_cast<double>(std::max(-low, high))};
 }
 
 Value Scope::Any() {
@@ -119,7 +120,7 @@ Value Scope::Shaped(const Shape& shape, double bound) {
   }
   if (place.arguments != nullptr && draw.Chance(0.8)) {
     const int64_t largest = IsFloat(shape.type()) ? std::min(bound, 4.0) : 9;
-    return Parameter(shape, -largest, largest, /*real=*/bound >= kReal);
+    return Parameter(shape, -largest, largest, /*real=*/bound >= kUnbounded);
   }
   return Fitted(Any(), shape, bound);
 }
@@ -167,7 +168,7 @@ Value Scope::Cast(Value value, ElementType type) {
     Instruction* small = b.Binary(kRemainder, value.op, b.FillInteger(value.shape(), modulus));
     return {b.Convert(small, type), modulus - 1.0};
   }
-  if (value.real()) return {b.Convert(value.op, type), kReal};
+  if (value.real()) return {b.Convert(value.op, type), kUnbounded};
   // A convert always rounds, and rounds one way, so it may go past what is exact.
   const double largest = IsFloat8(type) ? 256 : 30000;
   if (value.bound > largest) value = Bounded(value, ExactLimit(type));
@@ -194,7 +195,7 @@ Value Scope::Settled(Value value) {
   if (!IsFloat(value.type())) return value;
   if (value.real()) {
     Instruction* is_nan = b.Compare(Comparison::kNe, value.op, value.op);
-    return {b.Select(is_nan, b.Fill(value.shape(), NAN), value.op), kReal};
+    return {b.Select(is_nan, b.Fill(value.shape(), NAN), value.op), kUnbounded};
   }
   Instruction* zero = b.Fill(value.shape(), 0);
   return {b.Select(b.Compare(Comparison::kEq, value.op, zero), zero, value.op), value.bound};
@@ -214,7 +215,7 @@ Opcode AnyOp(Draw& draw, ElementType type, bool (*filter)(const OpInfo&)) {
   std::vector<Opcode> opcodes;
   for (const OpInfo& info : AllOps()) {
     const bool plain = info.arity <= 2 && info.default_attrs == nullptr &&
-                       info.opcode != kConvert && info.opcode != kIsFinite;
+                       info.opcode != kConvert && info.opcode != kIsFinite && !info.gone_by;
     const bool takes_type = info.types.contains(type);
     if (Has(info.opcode, kElementwise) && plain && takes_type && filter(info)) {
       opcodes.push_back(info.opcode);

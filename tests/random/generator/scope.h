@@ -19,13 +19,13 @@
 
 namespace meshloom::random_programs {
 
-inline constexpr double kReal = HUGE_VAL;  // In place of a bound.
+inline constexpr double kUnbounded = HUGE_VAL;  // In place of a bound.
 
 struct Value {
   Instruction* op = nullptr;
   double bound = 0;  // Of a float's magnitude.
 
-  bool real() const { return IsFloat(type()) && bound >= kReal; }
+  bool real() const { return IsFloat(type()) && bound >= kUnbounded; }
   ElementType type() const { return op->type(); }
   const Shape& shape() const { return op->shape; }
   const Dims& dims() const { return op->dims(); }
@@ -76,7 +76,7 @@ class Scope {
   Value Any();
   Value AnyOfRank(int64_t min_rank);
   // Some value of this shape, within `bound`.
-  Value Shaped(const Shape& shape, double bound = kReal);
+  Value Shaped(const Shape& shape, double bound = kUnbounded);
   // Integers from `low` to `high`.
   Instruction* Indices(const Shape& shape, int64_t low, int64_t high);
 
@@ -125,6 +125,7 @@ Makers OffloadMakers();
 Makers InPlaceMakers();
 Makers PairMakers();
 Makers WaitingMakers();
+Makers ScienceMakers();
 
 // A scalar computation with one parameter of each type.
 std::pair<Builder, Instructions> Function(Scope& s, const std::vector<ElementType>& types);

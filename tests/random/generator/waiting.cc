@@ -11,7 +11,7 @@ namespace {
 
 using enum Opcode;
 
-double WaitingBound(const Scope& s) { return s.draw.real() ? kReal : kSmall; }
+double WaitingBound(const Scope& s) { return s.draw.real() ? kUnbounded : kSmall; }
 
 // Some of the values that `s` gains from a few ops.
 std::vector<Value> Residuals(Scope& s) {

@@ -1,0 +1,1 @@
+meshloom_test(frontend meshloom_driver)
