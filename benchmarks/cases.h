@@ -12,6 +12,9 @@ struct BenchmarkSettings {
   bool small = false;  // Sizes that only show that the cases work.
 };
 
+// Reading and verifying a module in any form, in bytes a second.
+void RegisterReading(const std::string& path);
+
 // The parser, the printer, each pass, and code generation.
 absl::Status RegisterCompilerCases();
 

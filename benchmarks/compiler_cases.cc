@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <fstream>
 #include <memory>
 #include <sstream>
@@ -5,7 +6,7 @@
 #include "benchmarks/cases.h"
 #include "codegen/codegen.h"
 #include "driver/pipeline.h"
-#include "ir/text/parser.h"
+#include "frontend/read_module.h"
 #include "ir/text/printer.h"
 
 namespace meshloom {
@@ -28,20 +29,28 @@ void RegisterOnModule(const std::string& name, std::shared_ptr<const Module> inp
   })->Unit(benchmark::kMicrosecond);
 }
 
+SourceText Contents(const std::string& path) {
+  return {path, (std::ostringstream() << std::ifstream(path).rdbuf()).str()};
+}
+
 }  // namespace
 
-absl::Status RegisterCompilerCases() {
-  SourceText source{MESHLOOM_SOURCE_DIR "/benchmarks/h100/llama70b_block_train_tp8.hlo"};
-  source.text = (std::ostringstream() << std::ifstream(source.path).rdbuf()).str();
-  benchmark::RegisterBenchmark("parse", [=](benchmark::State& state) {
+void RegisterReading(const std::string& path) {
+  const std::string name = "read/" + std::filesystem::path(path).filename().string();
+  benchmark::RegisterBenchmark(name.c_str(), [source = Contents(path)](benchmark::State& state) {
     for ([[maybe_unused]] auto iteration : state) {
-      if (!Succeeded(state, ParseModule(source).status())) break;
+      if (!Succeeded(state, ReadModule(source).status())) break;
     }
     state.SetBytesProcessed(state.iterations() * source.text.size());
   })->Unit(benchmark::kMicrosecond);
+}
+
+absl::Status RegisterCompilerCases() {
+  const std::string path = MESHLOOM_SOURCE_DIR "/benchmarks/h100/llama70b_block_train_tp8.hlo";
+  RegisterReading(path);
 
   MESHLOOM_ASSIGN(const Target target, LoadTarget("h100"));
-  MESHLOOM_ASSIGN(const std::unique_ptr<Module> module, ParseModule(source));
+  MESHLOOM_ASSIGN(const std::unique_ptr<Module> module, ReadModule(Contents(path)));
   RegisterOnModule("print", module->Clone(), target, [](Module& parsed, PassContext&) {
     benchmark::DoNotOptimize(Print(parsed));
     return absl::OkStatus();

@@ -1,6 +1,8 @@
-// Google Benchmark's flags, and --cuda to run on a GPU, and --small.
+// Google Benchmark's flags, and --cuda to run on a GPU, --small, and modules to time reading.
 
 #include <iostream>
+
+#include <absl/strings/match.h>
 
 #include "benchmarks/cases.h"
 
@@ -12,9 +14,15 @@ bool any_failed = false;
 absl::Status RegisterCases(absl::Span<char* const> flags) {
   BenchmarkSettings settings;
   for (const absl::string_view flag : flags) {
-    if (flag != "--cuda" && flag != "--small") return BadInput("unknown flag ", flag);
-    if (flag == "--cuda") settings.backend = BackendKind::kCuda;
-    settings.small |= flag == "--small";
+    if (flag == "--cuda") {
+      settings.backend = BackendKind::kCuda;
+    } else if (flag == "--small") {
+      settings.small = true;
+    } else if (absl::StartsWith(flag, "-")) {
+      return BadInput("unknown flag ", flag);
+    } else {
+      RegisterReading(std::string(flag));
+    }
   }
   MESHLOOM_ASSIGN(const Hardware hardware, ChooseHardware(settings.backend, std::nullopt));
   settings.target = hardware.target;

@@ -37,6 +37,7 @@ def workloads(n: int) -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]]]:
         "qr": (jnp.linalg.qr, (a,)),
         "fft": (jnp.fft.fft, (signals,)),
         "rfft": (jnp.fft.rfft, (signals.real.copy(),)),
+        "irfft": (jnp.fft.irfft, (signals[:, :2049].copy(),)),
         "eigh": (jnp.linalg.eigh, (positive,)),
         "svd": (jnp.linalg.svd, (a,)),
     }

@@ -32,4 +32,8 @@ endfunction()
 
 if(MESHLOOM_UNITY)
   cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL meshloom_group_by_folder ${PROJECT_SOURCE_DIR})
+else()
+  # Otherwise most of each file's time goes to these.
+  target_precompile_headers(meshloom_settings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_LIST_DIR}/precompiled.h>")
 endif()

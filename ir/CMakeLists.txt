@@ -4,5 +4,5 @@ meshloom_library(ir absl::status absl::statusor absl::strings absl::str_format a
 # These touch every element of an array, so they are optimized even in a build for debugging.
 if(NOT CMAKE_BUILD_TYPE MATCHES "Rel")
   file(GLOB per_element CONFIGURE_DEPENDS evaluator/*.cc values/*.cc)
-  set_source_files_properties(${per_element} PROPERTIES COMPILE_OPTIONS -O2)
+  set_source_files_properties(${per_element} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 endif()

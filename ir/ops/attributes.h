@@ -364,10 +364,13 @@ struct FftAttrs {
 struct FourierAttrs {
   int64_t dimension = 0;
   bool inverse = false;  // It does not divide by the length.
+  // The signal's pairs are neighbouring real samples, and its spectrum has one pair more.
+  bool real = false;
 
   static void Fields(auto& self, auto&& visit) {
     visit("dimension", self.dimension);
     visit("inverse", self.inverse);
+    visit("real", self.real);
   }
   bool operator==(const FourierAttrs&) const = default;
 };

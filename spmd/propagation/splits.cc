@@ -121,15 +121,17 @@ void AdoptFactors(Split& split, const OpForm& form, int slot, const Axes& unredu
   }
 }
 
-// Gives each of `axes` that the split does not use to the first factor of `slot` that it divides.
+// Gives each of `axes` that the split does not use to the first factor of `slot` that it divides,
+// or else to the first with some for each device, as the n / 2 + 1 frequencies of a real signal.
 void PlaceUnusedAxes(Split& split, const OpForm& form, int slot, const Axes& axes) {
   for (const AxisRef& ref : Subtract(axes, JoinAxes(Flatten(split.factors), split.partial))) {
-    for (int64_t i : form.FactorsOf(slot)) {
-      if (i == ShardingRule::kWhole) continue;
-      if (form.rule.factors[i].size % (AxesSize(split.factors[i]) * ref.size) != 0) continue;
-      split.factors[i] = JoinAxes(split.factors[i], {ref});
-      break;
-    }
+    const auto size = [&](int64_t i) { return form.rule.factors[i].size; };
+    const auto pieces = [&](int64_t i) { return AxesSize(split.factors[i]) * ref.size; };
+    Dims roomy = form.FactorsOf(slot);
+    std::erase_if(roomy,
+                  [&](int64_t i) { return i == ShardingRule::kWhole || size(i) < pieces(i); });
+    std::ranges::stable_partition(roomy, [&](int64_t i) { return size(i) % pieces(i) == 0; });
+    if (!roomy.empty()) split.factors[roomy[0]] = JoinAxes(split.factors[roomy[0]], {ref});
   }
 }
 

@@ -103,7 +103,8 @@ TEST(Primitives, ComputeEveryElementwiseOp) {
                                   Op::kSign,  Op::kIsFinite, Op::kReducePrecision, Op::kLogistic};
   for (const OpInfo& info : AllOps()) {
     if (info.opcode < Op::kAbs || info.opcode > Op::kSelect) continue;
-    if (std::ranges::count(others, info.opcode) != 0) continue;
+    if (info.gone_by == ModuleStage::kImported || std::ranges::count(others, info.opcode) != 0)
+      continue;
     const bool logical = info.opcode == Op::kAnd || info.opcode == Op::kOr ||
                          info.opcode == Op::kXor || info.opcode == Op::kNot;
     for (ElementType type : kLaneTypes) {

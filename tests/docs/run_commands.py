@@ -4,7 +4,7 @@
 
 By default it runs those that start with one of the project's programs. With --all it also runs the
 ones that build, install, download or benchmark. Each page gets a folder that looks like the
-checkout, where `model.hlo` and `step.hlo` are two of the examples.
+checkout, where modules of the project stand in for `model.hlo` and the like.
 """
 
 import os
@@ -16,7 +16,11 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-STAND_INS = {"model.hlo": "examples/mlp.hlo", "step.hlo": "examples/train_step.hlo"}
+STAND_INS = {
+    "model.hlo": "examples/mlp.hlo",
+    "model.mlir": "tests/frontend/modules/forms.mlir",
+    "step.hlo": "examples/train_step.hlo",
+}
 OWN_PROGRAM = re.compile(
     r"(\w+=\S+ +)*(build/bin/with-emulator (--\S+ )*)?(meshloom |build/bin/(meshloom|embed) )"
 )

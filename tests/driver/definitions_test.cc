@@ -22,7 +22,7 @@ TEST(Ops, EveryOpcodeHasOneRow) {
     EXPECT_TRUE(names.insert(row.name).second) << row.name;
     if (!row.decomposition) continue;
     EXPECT_EQ(Ok(PassesNamed(row.decomposition->pass)).size(), 1);
-    EXPECT_TRUE(row.decomposition->stage == ModuleStage::kExpanded || row.factors != nullptr);
+    EXPECT_TRUE(row.decomposition->stage <= ModuleStage::kExpanded || row.factors != nullptr);
   }
 }
 

@@ -92,7 +92,7 @@ def test_every_type_survives_numpy_and_dlpack(hlo: str, dtype: str) -> None:
     x = np.arange(4).astype(dtype)
     (flipped,) = flip.run(x)
     assert flipped.dtype == dtype
-    assert flipped.tolist() == x[::-1].tolist()
+    np.testing.assert_equal(flipped.tolist(), x[::-1].tolist())
     assert flip(OnlyDlpack(flipped))[0].tobytes() == x.tobytes()
 
 

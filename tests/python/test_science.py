@@ -228,14 +228,17 @@ def test_a_transform_with_a_large_prime_length_is_not_quadratic():
     [
         ("fft", (8, 64), P("x"), 0),
         ("fft", (8, 64), P(None, "x"), 1),
+        ("rfft", (8, 64), P(None, "x"), 1),
+        ("rfft2", (32, 16), P("x"), 1.5),  # Nine columns are padded to twelve.
+        ("irfft", (8, 64), P(None, "x"), 1),
         ("fft2", (32, 16), P("x"), 1),
         ("ifft", (4096,), P("x"), 3),
     ],
 )
 def test_a_split_transform_is_never_gathered(name, shape, axes, most_exchanges):
-    z = draw(C64, *shape)
+    z = draw(F32 if name.startswith("r") else C64, *shape)
     program = compiled(getattr(jnp.fft, name), z, in_shardings=jax.NamedSharding(MESH, axes))
-    assert_near(program(z)[0], getattr(np.fft, name)(z.astype(C128)), 8)
+    assert_near(program(z)[0], getattr(np.fft, name)(z.astype(np.result_type(z, F64))), 8)
     assert program.statistics()["sent_bytes"] <= most_exchanges * z.nbytes / 4 * 3 / 4
     assert "all-gather" not in program.host_program()
 
@@ -432,7 +435,9 @@ def test_svd(dtype, m, n, platform):
         assert_orthonormal(basis)
     a, s, thin_s, alone = scaled_down(a, s, thin_s, alone)
     for i, matrix in enumerate(a):
-        expected = np.linalg.svdvals(matrix.astype(C128))
+        # LAPACK's own SVD is 40 roundings off where the values cluster.
+        doubled = np.block([[np.zeros((m, m)), matrix], [adjoint(matrix), np.zeros((n, n))]])
+        expected = np.linalg.eigvalsh(doubled)[::-1][:k]
         assert_near(alone[i], expected)
         for product in ((u[i, :, :k] * s[i]) @ vh[i, :k], (thin_u[i] * thin_s[i]) @ thin_vh[i]):
             assert np.abs(product - matrix).max() <= 30 * np.finfo(dtype).eps * expected[0]

@@ -37,17 +37,26 @@ absl::StatusOr<Shape> FftShape(const ShapeQuery& query) {
   return from_real ? half : to_real ? real : whole;
 }
 
-Expr Along(Expr z, int64_t dim, bool inverse) {
-  return FromPairs(z.With(
-      z.builder().Add(Opcode::kFourier, {ToPairs(z).get()}, FourierAttrs{z.Axis(dim), inverse})));
+Expr Fourier(Expr pairs, const FourierAttrs& attrs) {
+  return pairs.With(pairs.builder().Add(Opcode::kFourier, {pairs.get()}, attrs));
 }
 
-// With fewer lines than devices a split has nowhere to move to, so each line becomes a matrix.
+Expr Along(Expr z, int64_t dim, bool inverse) {
+  return FromPairs(Fourier(ToPairs(z), {z.Axis(dim), inverse}));
+}
+
+// With fewer lines than devices a split has nowhere to move to, so each line becomes a matrix of
+// this many rows.
+int64_t RowsOfLine(Expr z, int64_t dim, int64_t n) {
+  const int64_t devices = z.builder().computation().parent().device_count();
+  const int64_t rows = LargestDivisor(n, std::lround(std::sqrt(n)));
+  return z.shape().element_count() / z.dim(dim) >= devices || rows < devices ? 1 : rows;
+}
+
 Expr AlongSplit(Expr z, int64_t dim, bool inverse) {
   Builder& b = z.builder();
-  const int64_t n = z.dim(dim), devices = b.computation().parent().device_count();
-  const int64_t rows = LargestDivisor(n, std::lround(std::sqrt(n)));
-  if (z.shape().element_count() / n >= devices || rows < devices) return Along(z, dim, inverse);
+  const int64_t n = z.dim(dim), rows = RowsOfLine(z, dim, n);
+  if (rows == 1) return Along(z, dim, inverse);
   const DimSpan before = DimSpan(z.dims()).first(z.Axis(dim)),
                 after = DimSpan(z.dims()).subspan(z.Axis(dim) + 1);
   const Expr twiddles =
@@ -60,23 +69,39 @@ Expr AlongSplit(Expr z, int64_t dim, bool inverse) {
   return Reshape(z.With(b.Transpose(matrix.get(), order)), z.dims());
 }
 
+// Then a real transform takes half the work.
+bool PairsUp(Expr z, int64_t n) { return n % 2 == 0 && RowsOfLine(z, -1, n) == 1; }
+
+Expr FromReal(Expr x) {
+  const int64_t n = x.dim(-1);
+  if (PairsUp(x, n))
+    return FromPairs(
+        Fourier(ReshapeLast(x, 1, {n / 2, 2}), {x.Axis(-1), /*inverse=*/false, /*real=*/true}));
+  const Expr z = AlongSplit(x.As(ComplexOf(x.type())), -1, /*inverse=*/false);
+  return FromPairs(Slice(ToPairs(z), -2, 0, n / 2 + 1));
+}
+
+Expr ToReal(Expr z, int64_t n) {
+  if (PairsUp(z, n))
+    return ReshapeLast(Fourier(ToPairs(z), {z.Axis(-1), /*inverse=*/true, /*real=*/true}), 2, {n});
+  if (z.dim(-1) < n) z = Join({z, Conj(Reverse(Slice(z, -1, 1, n - z.dim(-1) + 1), {-1}))}, -1);
+  return Real(AlongSplit(z, -1, /*inverse=*/true));
+}
+
 Instruction* ExpandFft(const Instruction& op, Builder& b) {
   if (op.shape.element_count() == 0) return b.Fill(op.shape, 0);
   const auto& [kind, lengths] = op.as<FftAttrs>();
-  const int64_t rank = lengths.size(), last = lengths.back();
+  const int64_t rank = lengths.size();
   Expr z(b, op.operand(0));
   if (kind == FftType::kForward || kind == FftType::kFromReal) {
-    z = AlongSplit(z.As(op.type()), -1, /*inverse=*/false);
-    z = FromPairs(Slice(ToPairs(z), -2, 0, op.dims().back()));
+    z = kind == FftType::kFromReal ? FromReal(z) : AlongSplit(z, -1, /*inverse=*/false);
     for (int64_t dim = -2; dim >= -rank; --dim) z = AlongSplit(z, dim, /*inverse=*/false);
     return z.get();
   }
   for (int64_t dim = -rank; dim < -1; ++dim) z = AlongSplit(z, dim, /*inverse=*/true);
-  if (z.dim(-1) < last)
-    z = Join({z, Conj(Reverse(Slice(z, -1, 1, last - z.dim(-1) + 1), {-1}))}, -1);
-  z = AlongSplit(z, -1, /*inverse=*/true);
   const double scale = 1 / static_cast<double>(Product(lengths));
-  return (kind == FftType::kToReal ? Real(z) * scale : FromPairs(ToPairs(z) * scale)).get();
+  if (kind == FftType::kToReal) return (ToReal(z, lengths.back()) * scale).get();
+  return FromPairs(ToPairs(AlongSplit(z, -1, /*inverse=*/true)) * scale).get();
 }
 
 }  // namespace

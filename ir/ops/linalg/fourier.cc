@@ -149,25 +149,54 @@ Expr Transform(Expr z, bool inverse) {
   return Reshape(Transform(Reshape(z, {2, rest, n / rest * columns}), inverse), {2, n, columns});
 }
 
+Expr IsImaginary(Expr z) {
+  return z.With(z.builder().Iota(Shape(ElementType::kS32, {2, 1, 1}), 0)) == 1;
+}
+
+// Between the spectrum of 2 h real samples and twice that of the h complex numbers that they spell,
+// whose first line is repeated at the end. The even and odd samples differ in their symmetry.
+Expr Untangle(Expr z, bool inverse) {
+  const int64_t h = z.dim(1) - 1;
+  const Expr mirror = Where(IsImaginary(z), -Reverse(z, {1}), Reverse(z, {1}));
+  const Literal turns = RootsOfUnity(z.type(), {h + 1}, 4 * h,
+                                     [&](int64_t k) { return (inverse ? -1 : 1) * (2 * k + h); });
+  return z + mirror + TimesConstant(z - mirror, turns);
+}
+
+Expr RealTransform(Expr z, bool inverse) {
+  if (!inverse) {
+    z = Transform(z, inverse);
+    return Untangle(Join({z, Slice(z, 1, 0, 1)}, 1), inverse) * 0.5;
+  }
+  // The first and last frequencies of a real signal have no imaginary part.
+  const int64_t h = z.dim(1) - 1;
+  z = Where(IsImaginary(z) & ((RowNumbers(z) == 0) | (RowNumbers(z) == h)), 0, z);
+  return Transform(Slice(Untangle(z, inverse), 1, 0, h), inverse);
+}
+
 Instruction* ExpandFourier(const Instruction& op, Builder& b) {
-  const auto [dim, inverse] = op.as<FourierAttrs>();
-  if (op.shape.element_count() == 0) return op.operand(0);
-  const int64_t parts = op.shape.rank() - 1, n = op.shape.dim(dim);
+  const auto [dim, inverse, real] = op.as<FourierAttrs>();
+  if (op.shape.element_count() == 0) return b.Fill(op.shape, 0);
+  const int64_t parts = op.shape.rank() - 1;
   const Dims order = Concat({parts, dim}, Complement(parts, {dim}));
-  const Expr lines(b, b.Transpose(op.operand(0), order));
-  const Expr z = Transform(Reshape(lines, {2, n, op.shape.element_count() / n / 2}), inverse);
-  return b.Transpose(Reshape(z, lines.dims()).get(), InversePermutation(order));
+  const Expr lines =
+      Reshape(Expr(b, b.Transpose(op.operand(0), order)),
+              {2, op.operand(0)->shape.dim(dim), op.shape.element_count() / op.shape.dim(dim) / 2});
+  const Expr z = real ? RealTransform(lines, inverse) : Transform(lines, inverse);
+  return b.Transpose(Reshape(z, Pick(op.dims(), order)).get(), InversePermutation(order));
 }
 
 absl::StatusOr<Shape> FourierShape(const ShapeQuery& query) {
   const Shape& shape = query.operands[0]->shape;
-  const int64_t dim = query.attrs.as<FourierAttrs>().dimension;
+  const auto [dim, inverse, real] = query.attrs.as<FourierAttrs>();
   if (shape.rank() < 2 || shape.dims().back() != 2)
     return BadInput(shape.ToString(), " is not an array of pairs");
   MESHLOOM_TRY(shape_rules::CheckOneDim({dim}, shape.rank() - 1));
   if (shape.dim(dim) > kMaxFftLength)
     return BadInput("its length is past the limit of ", kMaxFftLength);
-  return shape;
+  if (!real) return shape;
+  if (shape.dim(dim) < (inverse ? 2 : 1)) return BadInput("its signal is empty");
+  return shape.WithDim(dim, shape.dim(dim) + (inverse ? -1 : 1));
 }
 
 ShardingRule FourierFactors(const Instruction& op) {
