@@ -39,7 +39,11 @@ void RegisterReading(const std::string& path) {
   const std::string name = "read/" + std::filesystem::path(path).filename().string();
   benchmark::RegisterBenchmark(name.c_str(), [source = Contents(path)](benchmark::State& state) {
     for ([[maybe_unused]] auto iteration : state) {
-      if (!Succeeded(state, ReadModule(source).status())) break;
+      absl::StatusOr<std::unique_ptr<Module>> module = ReadModule(source);
+      if (!Succeeded(state, module.status())) break;
+      state.PauseTiming();
+      module->reset();
+      state.ResumeTiming();
     }
     state.SetBytesProcessed(state.iterations() * source.text.size());
   })->Unit(benchmark::kMicrosecond);

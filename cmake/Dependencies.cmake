@@ -26,3 +26,10 @@ if(MESHLOOM_WITH_MPI)
   find_package(MPI QUIET COMPONENTS C)
 endif()
 message(STATUS "meshloom: MPI ${MPI_C_FOUND}")
+
+# For our own programs: passes and NVRTC make many small allocations. Sanitizers bring their own.
+add_library(meshloom_allocator INTERFACE)
+find_library(MESHLOOM_JEMALLOC jemalloc)
+if(MESHLOOM_JEMALLOC AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize" AND NOT MESHLOOM_BUILD_FUZZERS)
+  target_link_libraries(meshloom_allocator INTERFACE ${MESHLOOM_JEMALLOC})
+endif()

@@ -30,6 +30,8 @@ target_compile_options(meshloom_settings INTERFACE
   # GCC 12 reports these falsely inside std::string, std::optional and absl::InlinedVector.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-stringop-overflow>
   $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds -Wno-stringop-overread -Wno-free-nonheap-object>
+  # Clang reports this inside libstdc++ 12's std::stable_sort.
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
   -fno-semantic-interposition)
 
 # Declares meshloom_<name> from the sources in and below the current folder.

@@ -168,7 +168,7 @@ void Instruction::SetOperands(InstructionSpan values) {
 void Instruction::ReplaceWith(Instruction* value) {
   if (value == this) return;
   const Instructions users = users_;
-  const std::vector<int> slots = operand_slots_;
+  const auto slots = operand_slots_;
   for (size_t i = 0; i < users.size(); ++i) {
     if (users[i] != value) users[i]->SetOperand(slots[i], value);
   }

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
+
 #include "ir/hints.h"
 #include "ir/ops/attributes.h"
 #include "ir/ops/opcode.h"
@@ -88,8 +90,8 @@ class Instruction {
   Instructions operands_;
   Instructions users_;
   // Where each operand lists this as a user, and the reverse, so that an edit takes constant time.
-  std::vector<int> user_slots_;
-  std::vector<int> operand_slots_;
+  absl::InlinedVector<int, 4> user_slots_;
+  absl::InlinedVector<int, 4> operand_slots_;
 };
 
 class Computation {

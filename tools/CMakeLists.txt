@@ -16,13 +16,7 @@ if(archives AND NOT abseil MATCHES "\\.a$" AND Protobuf_VERSION VERSION_LESS 4)
   target_link_libraries(meshloom_cli PRIVATE "$<LINK_GROUP:RESCAN,${ours},${archives}>")
   target_link_options(meshloom_cli PRIVATE LINKER:--as-needed)
 endif()
-target_link_libraries(meshloom_cli PRIVATE meshloom_driver meshloom_settings CLI11::CLI11)
-
-# Passes and NVRTC make many small allocations. Sanitizers bring an allocator of their own.
-find_library(MESHLOOM_JEMALLOC jemalloc)
-if(MESHLOOM_JEMALLOC AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize" AND NOT MESHLOOM_BUILD_FUZZERS)
-  target_link_libraries(meshloom_cli PRIVATE ${MESHLOOM_JEMALLOC})
-endif()
+target_link_libraries(meshloom_cli PRIVATE meshloom_driver meshloom_settings CLI11::CLI11 meshloom_allocator)
 
 # It runs once, and CLI11 takes three times as long to compile when optimized.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -12,6 +12,8 @@
 #include <string>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
+
 #include "ir/origin.h"
 #include "ir/status.h"
 #include "ir/values/literal.h"
@@ -69,7 +71,7 @@ struct Location {
   absl::string_view file;
   int line = 0;
   bool is_call = false;  // Then the parts are the callee and the caller.
-  std::vector<const Location*> parts;
+  absl::InlinedVector<const Location*, 2> parts;
 };
 
 struct Value {
@@ -78,7 +80,7 @@ struct Value {
   const Location* location = nullptr;  // Of a region's argument.
 };
 using ValueId = int32_t;
-using ValueIds = std::vector<ValueId>;
+using ValueIds = absl::InlinedVector<ValueId, 4>;
 
 struct Operation;
 

@@ -406,7 +406,9 @@ FrontendAttributes ReadFrontendAttributes(Reader& in) {
 void AppendFrontendAttributes(const FrontendAttributes& attributes, std::string& out) {
   if (attributes.empty()) return;
   const auto append = [](std::string* text, const auto& attribute) {
-    absl::StrAppend(text, attribute.first, "=", Quoted(attribute.second));
+    const auto& [key, value] = attribute;
+    const bool is_name = IsNameStart(key[0]) && std::ranges::all_of(key, IsNameCharacter);
+    absl::StrAppend(text, is_name ? key : Quoted(key), "=", Quoted(value));
   };
   absl::StrAppend(&out, ", frontend_attributes={", absl::StrJoin(attributes, ",", append), "}");
 }

@@ -255,7 +255,7 @@ Dims Reader::Integers(absl::string_view brackets) {
 void Reader::Record(absl::FunctionRef<void(absl::string_view key)> value) {
   Expect("{");
   while (ok() && !Try("}")) {
-    const absl::string_view key = Name("a field name or '}'");
+    const std::string key = Peek() == '"' ? String() : std::string(Name("a field name or '}'"));
     Expect("=");
     if (ok()) value(key);
     Try(",");

@@ -70,7 +70,7 @@ class Reader {
   // Reads `item`s between the two `brackets`, such as "{}", with commas between them.
   void List(absl::string_view brackets, absl::FunctionRef<void()> item);
   Dims Integers(absl::string_view brackets);
-  // Reads `{key=value key=value}`; `value` is called after each equals sign.
+  // Reads `{key=value key=value}`; `value` is called after each equals sign. A key may be quoted.
   void Record(absl::FunctionRef<void(absl::string_view key)> value);
 
  private:

@@ -118,6 +118,13 @@ TEST(StableHlo, ACombinerMayBeWiderThanItsArrays) {
               HasSubstr("s32[4] convert("));
 }
 
+TEST(StableHlo, AnyKeyOfAFrontendAttributeSurvivesPrinting) {
+  const std::string printed = Printed(Main(
+      R"(%0 = stablehlo.abs %x {mhlo.frontend_attributes = {"my key" = "1"}} : tensor<4xf32>)"));
+  EXPECT_THAT(printed, HasSubstr(R"(frontend_attributes={"my key"="1"})"));
+  EXPECT_EQ(Printed(printed), printed);
+}
+
 TEST(StableHlo, ErrorsHaveTheirPlaceAndCause) {
   const std::pair<std::string, const char*> cases[] = {
       {Main("  %0 = stablehlo.add %x, %y : tensor<4xf32>"), "m:2:26: error: %y is not defined"},
