@@ -20,6 +20,7 @@
 #include "passes/import/flatten_tuples.h"
 #include "passes/import/inline_calls.h"
 #include "passes/import/normalize_ops.h"
+#include "passes/import/order_by_need.h"
 #include "passes/import/order_effects.h"
 #include "passes/in_place/expose_updates.h"
 #include "passes/in_place/initial_values.h"
@@ -95,6 +96,7 @@ Passes ImportStage() {
           {"import-custom-calls", ImportCustomCalls},
           // Before the passes that add instructions, while these are still in the text's order.
           {"order-effects", OrderEffects},
+          {"order-by-need", OrderByNeed},
           {"normalize-ops", NormalizeOps},
           {"inline-calls", InlineCalls},
           {"expand-scans", ExpandScans},

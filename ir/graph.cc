@@ -225,7 +225,7 @@ void Computation::Remove(Instruction* instruction) {
   instructions_[instruction->id()].reset();
 }
 
-Instructions Computation::PostOrder() const {
+Instructions Computation::PostOrder(bool by_need) const {
   Instructions order;
   order.reserve(instructions_.size());
   std::vector<char> seen(instructions_.size());
@@ -239,7 +239,8 @@ Instructions Computation::PostOrder() const {
       __builtin_prefetch(&far->users_);
     }
     if (const Instruction* near = at(id + kAhead)) __builtin_prefetch(near->operands_.data());
-    if (at(id) == nullptr || std::exchange(seen[id], true)) continue;
+    if (at(id) == nullptr || (by_need && !at(id)->users_.empty())) continue;
+    if (std::exchange(seen[id], true)) continue;
     path.emplace_back(at(id), 0);
     while (!path.empty()) {
       auto& [instruction, next] = path.back();

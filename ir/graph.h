@@ -115,8 +115,9 @@ class Computation {
   void set_root(Instruction* root) { root_ = root; }
 
   // Every instruction, dead ones too, in the order they were added except that operands come
-  // before their users. It is a snapshot, so the graph may be edited while walking it.
-  Instructions PostOrder() const;
+  // before their users. It is a snapshot, so the graph may be edited while walking it. With
+  // `by_need` only those without users keep their order, and the others wait for their first user.
+  Instructions PostOrder(bool by_need = false) const;
   // Makes `order`, which has every instruction after its operands, the PostOrder. Ids change.
   void Reorder(InstructionSpan order);
   int id_bound() const { return instructions_.size(); }

@@ -34,13 +34,15 @@ bool IsSum(const Instruction* value) {
   return PrecisionOf(*value) != nullptr;
 }
 
-// x + -0, x - 0 => x. The other zero turns -0 into 0.
+// x + -0, x - 0 => x. The other zero turns -0 into 0, but no square is -0.
 Instruction* ZeroTerm(const Instruction& op, Builder& /*b*/) {
   for (int side = 1; side >= (op.is(kAdd) ? 0 : 1); --side) {
     const std::optional<Literal> term = SplatValue(*op.operand(side));
     if (!term || term->GetDouble(0) != 0) continue;
     Instruction* x = op.operand(1 - side);
-    if (!IsFloat(op.type()) || std::signbit(term->GetDouble(0)) == op.is(kAdd) || IsSum(x))
+    const bool is_square = x->is(kMultiply) && x->operand(0) == x->operand(1);
+    if (!IsFloat(op.type()) || std::signbit(term->GetDouble(0)) == op.is(kAdd) || is_square ||
+        IsSum(x))
       return x;
   }
   return nullptr;
