@@ -119,8 +119,9 @@ Dims ArrayNames::Matching(absl::string_view pattern) const {
 }
 
 bool ArrayNames::LooksHoisted(int64_t index) const {
-  return plain_names_[index] == absl::StrCat("Arg_", index) &&
-         !plain_names_.back().starts_with("Arg_");
+  const bool others_have_names = !plain_names_.back().starts_with("Arg_");
+  return plain_names_[index] == absl::StrCat("Const_", index) ||
+         (others_have_names && plain_names_[index] == absl::StrCat("Arg_", index));
 }
 
 bool ArrayNames::HasGaps() const {
@@ -153,6 +154,8 @@ std::string ArrayNames::Describe(int64_t index) const {
 }
 
 std::string ArrayNames::Suggest(absl::string_view name) const {
+  if (!plain_names_.empty() && plain_names_.back().starts_with("Arg_"))
+    return " (StableHLO text has the arguments' names only with as_text(debug_info=True))";
   return Suggestion(PlainName(name), plain_names_);
 }
 

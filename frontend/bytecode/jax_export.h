@@ -9,7 +9,7 @@ namespace meshloom::mlir {
 
 struct Export {
   absl::string_view bytecode;
-  // An export for several platforms takes one's number. This is that of the CPU, or else of CUDA.
+  // An export for several platforms takes one's number. This is the CPU's, CUDA's or the first.
   int64_t platform_index = 0;
 };
 

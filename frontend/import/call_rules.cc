@@ -88,7 +88,7 @@ Instruction* CustomCall(OpImport& op) {
   if (config == nullptr) config = op.Optional("backend_config");
   std::vector<Computation*> called;
   for (const Field& callee : FieldsOf(op.Optional("called_computations")))
-    called.push_back(op.Function(callee.value->text));
+    called.push_back(op.Function(callee.value->text, /*is_called=*/false));
 
   // Ops that StableHLO lacks.
   if (attrs.target == "mhlo.topk" || attrs.target == "mhlo.erf" || attrs.target == "mhlo.tan") {

@@ -24,9 +24,11 @@ DotAlgorithm AlgorithmOf(OpImport& op) {
   op.Optional("rhs_component_count");
   const bool is_fast = op.Flag("allow_imprecise_accumulation") && lhs == "any_f8";
   if (lhs.empty()) return DotAlgorithm::kUnset;
-  const std::string name =
-      absl::StrCat("dot_", lhs, "_", rhs, "_", sum,
-                   products > 1 ? absl::StrCat("_x", products) : "", is_fast ? "_fast_accum" : "");
+  const std::string name = lhs == "any_f8" && products > 1
+                               ? absl::StrCat("dot_bf16_bf16_fp8x", products)
+                               : absl::StrCat("dot_", lhs, "_", rhs, "_", sum,
+                                              products > 1 ? absl::StrCat("_x", products) : "",
+                                              is_fast ? "_fast_accum" : "");
   const absl::Span<const DotAlgorithmInfo> known = DotAlgorithms();
   const auto* row = std::ranges::find(known, absl::string_view(name), &DotAlgorithmInfo::name);
   if (row != known.end()) return DotAlgorithm(row - known.begin());

@@ -47,7 +47,7 @@ Dims FirstArrays(absl::Span<const Shape> shapes) {
   return firsts;
 }
 
-absl::Status ReadInterface(const Operation& main, int64_t platform_index, Module& module) {
+absl::Status ReadInterface(const Operation& main, Module& module) {
   Computation& entry = *module.entry();
   const Shape& root = entry.root()->shape;
   const bool gives_one = main.regions[0].operations.back().operands.size() == 1;
@@ -62,10 +62,7 @@ absl::Status ReadInterface(const Operation& main, int64_t platform_index, Module
   for (size_t i = 0; i < parameters.size(); ++i) {
     Instruction* parameter = parameters[i];
     const Fields& attributes = AttributesAt(main, "arg_attrs", i);
-    const Attribute* constant = Find(attributes, "jax.global_constant");
-    if (constant != nullptr && constant->text == "_platform_index" &&
-        IsInteger(parameter->type())) {
-      parameter->ReplaceWith(Builder(*parameter).FillInteger(parameter->shape, platform_index));
+    if (i == 0 && TakesPlatformIndex(main)) {
       entry.Remove(parameter);
       continue;
     }
@@ -90,7 +87,7 @@ absl::Status ReadInterface(const Operation& main, int64_t platform_index, Module
 
 absl::StatusOr<std::unique_ptr<Module>> Import(const Program& program, int64_t platform_index) {
   auto module = std::make_unique<Module>();
-  Importer importer(program, *module);
+  Importer importer(program, *module, platform_index);
   const Region* body = &program.top;
   if (!body->operations.empty() && body->operations[0].name == "builtin.module" &&
       body->operations[0].regions.size() == 1) {
@@ -120,10 +117,10 @@ absl::StatusOr<std::unique_ptr<Module>> Import(const Program& program, int64_t p
   const Operation* main = importer.FindSymbol(name, "func.func");
   if (main == nullptr)
     return BadInput(program.source->path, ": error: the module has no function @main");
-  const absl::StatusOr<Computation*> entry = importer.Function(name);
+  const absl::StatusOr<Computation*> entry = importer.Function(name, /*gets_our_platform=*/true);
   MESHLOOM_TRY(importer.ErrorAt(*main, entry.status()));
   module->set_entry(*entry);
-  MESHLOOM_TRY(importer.ErrorAt(*main, ReadInterface(*main, platform_index, *module)));
+  MESHLOOM_TRY(importer.ErrorAt(*main, ReadInterface(*main, *module)));
   MESHLOOM_TRY(importer.ErrorAt(*main, Verify(*module)));
   module->RemoveUnreachableComputations();
   return module;

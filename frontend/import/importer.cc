@@ -7,6 +7,7 @@
 
 #include "frontend/import/op_import.h"
 #include "frontend/mlir/printer.h"
+#include "ir/analysis/queries.h"
 #include "ir/limits.h"
 #include "ir/text/header.h"
 #include "ir/text/hints.h"
@@ -68,6 +69,15 @@ const Fields& AttributesAt(const Operation& function, absl::string_view list, si
   return all != nullptr && index < all->fields.size() ? all->fields[index].value->fields : *none;
 }
 
+bool TakesPlatformIndex(const Operation& function) {
+  const Attribute* role = Find(AttributesAt(function, "arg_attrs", 0), "jax.global_constant");
+  return role != nullptr && role->text == "_platform_index";
+}
+
+bool Importer::IsOurPlatform(const Instruction& value) const {
+  return value.shape.is_array() && IsInteger(value.type()) && IsSplatOf(value, platform_index_);
+}
+
 absl::Status Importer::ErrorAt(const Operation& op, const absl::Status& status) {
   return status.ok() ? status : Locate(origins.Of(op, op.location, NameOf(op)), status);
 }
@@ -92,25 +102,28 @@ const Operation* Importer::FindSymbol(absl::string_view name, absl::string_view 
   return found != symbols_.end() && found->second->name == op_name ? found->second : nullptr;
 }
 
-absl::StatusOr<Computation*> Importer::Function(absl::string_view name) {
-  if (const auto [known, is_new] = functions_.try_emplace(name); !is_new) {
-    if (known->second == nullptr) return BadInput("@", name, " calls itself");
-    return known->second;
-  }
+absl::StatusOr<Computation*> Importer::Function(absl::string_view name, bool gets_our_platform) {
   const Operation* function = FindSymbol(name, "func.func");
   if (function == nullptr || function->regions.size() != 1)
     return BadInput("there is no function @", name, " with a body");
+  const std::pair key(name, gets_our_platform && TakesPlatformIndex(*function));
+  if (const auto [known, is_new] = functions_.try_emplace(key); !is_new) {
+    if (known->second == nullptr) return BadInput("@", name, " calls itself");
+    return known->second;
+  }
   Frame* const caller = std::exchange(frame_, nullptr);
-  const absl::StatusOr<Computation*> imported = ImportFunction(*function, name);
+  const absl::StatusOr<Computation*> imported = ImportFunction(*function, name, key.second);
   frame_ = caller;
   MESHLOOM_TRY(ErrorAt(*function, imported.status()));
-  return functions_[name] = *imported;
+  return functions_[key] = *imported;
 }
 
 absl::StatusOr<Computation*> Importer::ImportFunction(const Operation& function,
-                                                      absl::string_view name) {
-  MESHLOOM_ASSIGN(Body body, ImportRegion(function, function.regions[0],
-                                          absl::StrCat(name, ".", functions_.size())));
+                                                      absl::string_view name,
+                                                      bool gets_our_platform) {
+  MESHLOOM_ASSIGN(Body body,
+                  ImportRegion(function, function.regions[0],
+                               absl::StrCat(name, ".", functions_.size()), gets_our_platform));
   const Instructions& parameters = body.computation->parameters();
   for (size_t i = 0; i < parameters.size(); ++i) {
     MESHLOOM_TRY(Annotate(AttributesAt(function, "arg_attrs", i), *parameters[i]));
@@ -127,8 +140,26 @@ absl::StatusOr<Computation*> Importer::ImportFunction(const Operation& function,
   return body.computation;
 }
 
+// XLA's names, which files of inputs go by. There only a closed-over array is called Arg_0, so it
+// needs another name if no argument has its own.
+std::vector<std::string> Importer::ArgumentNames(const Operation& owner, const Region& region) {
+  std::vector<std::string> names;
+  absl::flat_hash_map<std::string, int> counts;
+  for (const ValueId id : region.arguments) {
+    const absl::string_view given = origins.NameAt(program.values[id].location);
+    const bool stands_out =
+        Find(AttributesAt(owner, "arg_attrs", names.size()), "jax.const") != nullptr &&
+        origins.NameAt(program.values[region.arguments.back()].location).empty();
+    const std::string stem = given.empty()
+                                 ? absl::StrCat(stands_out ? "Const_" : "Arg_", names.size())
+                                 : text::AsName(given);
+    names.push_back(absl::StrCat(stem, ".", given.empty() ? 1 : ++counts[stem]));
+  }
+  return names;
+}
+
 absl::StatusOr<Body> Importer::ImportRegion(const Operation& owner, const Region& region,
-                                            std::string name) {
+                                            std::string name, bool gets_our_platform) {
   if (depth_ == kMaxNesting) return BadInput("computations nest past the limit of ", kMaxNesting);
   if (region.operations.empty() || !absl::EndsWith(region.operations.back().name, ".return")) {
     return BadInput("a region of ", owner.name, " does not end in a return");
@@ -137,16 +168,19 @@ absl::StatusOr<Body> Importer::ImportRegion(const Operation& owner, const Region
     return BadInput("a region is past the limit of ", kMaxTupleElements, " arguments");
   Computation& computation = *module.AddComputation(std::move(name));
   Frame frame = {frame_, Builder(computation), {&computation}};
-  for (const ValueId id : region.arguments) {
-    const Value& argument = program.values[id];
+  const std::vector<std::string> names = ArgumentNames(owner, region);
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Value& argument = program.values[region.arguments[i]];
+    const Shape& shape = argument.type->shape;
     MESHLOOM_TRY(argument.type->refusal);
-    const absl::string_view given = origins.NameAt(argument.location);
-    // XLA's names, which files of inputs go by.
-    const std::string own = given.empty()
-                                ? absl::StrCat("Arg_", computation.parameters().size(), ".1")
-                                : text::AsName(given) + ".1";
-    frame.builder.set_origin(origins.Of(owner, argument.location, own));
-    values_[id] = frame.builder.Parameter(argument.type->shape, own);
+    frame.builder.set_origin(origins.Of(owner, argument.location, names[i]));
+    Instruction* value = frame.builder.Parameter(shape, names[i]);
+    if (i == 0 && gets_our_platform) {
+      if (shape.rank() != 0 || !IsInteger(shape.type()))
+        return BadInput("the platform's index must be an integer");
+      value = frame.builder.FillInteger(shape, platform_index_);
+    }
+    values_[region.arguments[i]] = value;
   }
   frame_ = &frame;
   ++depth_;

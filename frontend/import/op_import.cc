@@ -240,9 +240,10 @@ Computation* OpImport::RegionAsFunction(size_t index) {
   return body.computation;
 }
 
-Computation* OpImport::Function(absl::string_view symbol) {
+Computation* OpImport::Function(absl::string_view symbol, bool is_called) {
   if (!ok()) return nullptr;
-  const absl::StatusOr<Computation*> function = importer.Function(symbol);
+  const absl::StatusOr<Computation*> function = importer.Function(
+      symbol, is_called && !operands.empty() && importer.IsOurPlatform(*operands[0]));
   Fail(function.status());
   return function.value_or(nullptr);
 }

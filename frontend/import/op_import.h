@@ -70,7 +70,7 @@ class OpImport {
   Body ImportRegion(size_t index);
   // A region that may read only constants from outside. Both are null after a fault.
   Computation* RegionAsFunction(size_t index);
-  Computation* Function(absl::string_view name);
+  Computation* Function(absl::string_view name, bool is_called = true);  // With these operands.
 
   Importer& importer;
   const Operation& source;

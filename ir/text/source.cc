@@ -59,7 +59,8 @@ std::string Recognize(absl::string_view head) {
   }
   if (starts("HloModule")) return "";
   if (IsBinary(head)) {
-    return "this is a binary file, perhaps a serialized HloModuleProto, not a module" +
+    return "this is a binary file, perhaps a serialized HloModuleProto or a truncated export, not "
+           "a module" +
            export_text + ", or dump with --xla_dump_hlo_as_text";
   }
   if (starts("{ lambda") || has(" in\n{ lambda"))

@@ -191,6 +191,22 @@ const KnownTarget* Find(absl::string_view target) {
   return nullptr;
 }
 
+// JAX exports its own functions without a Python line.
+OriginPtr WithCallersLine(const Instruction& op) {
+  if (op.origin == nullptr || !op.origin->user_file.empty()) return op.origin;
+  for (const Computation* caller : op.parent().parent().PostOrder()) {
+    for (const Instruction* call : caller->PostOrder()) {
+      if (call->origin == nullptr || std::ranges::count(call->called, &op.parent()) == 0) continue;
+      const OriginPtr outer = WithCallersLine(*call);
+      const auto origin = std::make_shared<Origin>(*op.origin);
+      origin->user_file = outer->user_file;
+      origin->user_line = outer->user_line;
+      return origin;
+    }
+  }
+  return op.origin;
+}
+
 }  // namespace
 
 absl::StatusOr<bool> ImportCustomCalls(Module& module, PassContext& context) {
@@ -199,12 +215,12 @@ absl::StatusOr<bool> ImportCustomCalls(Module& module, PassContext& context) {
     for (Instruction* call : computation->PostOrder()) {
       const KnownTarget* known = call->is(Opcode::kCustomCall) ? Find(TargetOf(*call)) : nullptr;
       if (known == nullptr) continue;
-      if (known->rewrite == nullptr) {
-        return call->Error(NotSupported(TargetOf(*call), " is not supported: meshloom leaves out ",
-                                        known->left_out));
-      }
-      const absl::StatusOr<Instruction*> value = known->rewrite(*call, context);
-      MESHLOOM_TRY(call->Error(value.status()));
+      const absl::StatusOr<Instruction*> value =
+          known->rewrite != nullptr
+              ? known->rewrite(*call, context)
+              : NotSupported(TargetOf(*call), " is not supported: meshloom leaves out ",
+                             known->left_out);
+      if (!value.ok()) return Locate(WithCallersLine(*call), value.status());
       call->ReplaceWith(*value);
       computation->Remove(call);
       changed = true;

@@ -69,8 +69,7 @@ class LinalgCall {
     const Expr swaps = Operand(0), rows = Zeros(0);
     if (swaps.rank() == 0 || rows.rank() == 0 || swaps.type() != ElementType::kS32 ||
         swaps.shape().WithDim(swaps.rank() - 1, rows.dim(-1)) != rows.shape()) {
-      status_.Update(BadInput("it takes lists of s32, and gives such lists"));
-      return {};
+      return Misfit();
     }
     const auto undo = [](Expr trip, const Exprs& carried, const Exprs& fixed) -> Exprs {
       const Expr j = fixed[0].dim(-1) - 1 - trip, other = At(fixed[0], -1, j);
@@ -100,6 +99,23 @@ class LinalgCall {
     return product;
   }
 
+  // The factor of R* R + w w* is the R of the matrix that has w as one more row.
+  Exprs CholeskyUpdate() {
+    const Expr r = Operand(0), w = Operand(1);
+    if (r.rank() != 2 || w.shape() != r.shape().WithDims({r.dim(0)})) return Misfit();
+    const Exprs qr = Add(Opcode::kQr, {math::Join({r, Reshape(w, {1, r.dim(0)})}, 0)});
+    if (qr.empty()) return {};
+    const Expr packed = math::Rows(qr[0], 0, r.dim(0));
+    const Expr positive = packed * CopySign(1, Real(math::Diagonal(packed)));
+    return {Where(math::RowNumbers(r) <= math::ColumnNumbers(r), positive, 0), w};
+  }
+
+  Exprs Syrk() {
+    const Expr a = Operand(0);
+    if (a.rank() < 2 || Flag("transpose")) return Misfit();
+    return {Operand(2) * math::MatMul(a, math::Transposed(a)) + Operand(3) * Operand(1)};
+  }
+
   Exprs Syevd() {
     Exprs results = Add(Opcode::kEigh, {Operand(0)}, TriangleAttrs{IsLower()});
     results.push_back(Zeros(2));
@@ -127,6 +143,11 @@ class LinalgCall {
   }
 
  private:
+  Exprs Misfit() {
+    status_.Update(BadInput("its operands and results are not as JAX writes them"));
+    return {};
+  }
+
   Expr Operand(size_t i) {
     if (i < call_.operands().size() && call_.operand(i)->shape.is_array())
       return {b_, call_.operand(i)};
@@ -192,6 +213,8 @@ constexpr std::pair<absl::string_view, LinalgCall::Routine> kRoutines[] = {
     {"ProductOfElementaryHouseholderReflectors", &LinalgCall::Orgqr},
     {"ormqr_ffi", &LinalgCall::Ormqr},
     {"unmqr_ffi", &LinalgCall::Ormqr},
+    {"cholesky_update_ffi", &LinalgCall::CholeskyUpdate},
+    {"syrk_ffi", &LinalgCall::Syrk},
     {"syevd_ffi", &LinalgCall::Syevd},
     {"heevd_ffi", &LinalgCall::Syevd},
     {"Eigh", &LinalgCall::Eigh},

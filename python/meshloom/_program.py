@@ -204,7 +204,11 @@ def compile(
     The target need not be present, unless there is a `cache_dir`.
     """
     compiling, loading = settings_of(options)
-    source = text.encode() if isinstance(text, str) else bytes(memoryview(text))
+    if not isinstance(text, str | bytes | bytearray):
+        raise TypeError(
+            f"compile takes text or bytes, such as lowered.as_text() or exported.serialize(), not {type(text).__name__}"
+        )
+    source = text.encode() if isinstance(text, str) else bytes(text)
     if "cache_dir" not in options:
         return Program(_core.CompiledProgram(source, name, compiling), loading)
     executable = _core.load_cached(

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <complex>
 #include <cstring>
 #include <filesystem>
 #include <thread>
@@ -84,6 +85,25 @@ TEST(Api, ArraysWaitInHostMemory) {
   for (const Array& result : Ok(executable.Run(arguments))) {
     EXPECT_THAT(ValuesOf(result), ElementsAre(-1, -2, -3, -4));
   }
+}
+
+TEST(Api, StableHloWithComplexNumbersRunsSharded) {
+  const Executable executable = Load(Ok(HloModule::Parse(R"(
+    module attributes {mhlo.num_partitions = 2 : i32} {
+      sdy.mesh @mesh = <["x"=2]>
+      func.func @main(%z: tensor<2xcomplex<f32>> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>})
+          -> tensor<2xcomplex<f32>> {
+        %0 = stablehlo.multiply %z, %z : tensor<2xcomplex<f32>>
+        return %0 : tensor<2xcomplex<f32>>
+      }
+    })")));
+  using Complex = std::complex<float>;
+  EXPECT_EQ(executable.program().arguments()[0].type, DType::kComplex64);
+  EXPECT_THAT(executable.program().arguments()[0].axes, ElementsAre(ElementsAre("x")));
+  const std::vector<Complex> values = {{0, 1}, {1, 2}};
+  const std::vector<Array> arguments = {Ok(Array::From<Complex>({2}, values))};
+  const std::vector<Array> results = Ok(executable.Run(arguments));
+  EXPECT_THAT(Ok(results[0].values<Complex>()), ElementsAre(Complex(-1, 0), Complex(-3, 4)));
 }
 
 TEST(Api, FourBitArraysArePacked) {

@@ -169,6 +169,10 @@ TEST_F(Cli, AmbiguousArgumentsAreRefusedWithTheCandidates) {
                  absl::StrReplaceAll(kDifference, {{"arg1.1", "xs_1_.1"}, {"arg2.1", "xs_2_.1"}}));
   scratch_.Write("hoisted.hlo",
                  absl::StrReplaceAll(kDifference, {{"arg1.1", "Arg_0.1"}, {"arg2.1", "a.1"}}));
+  scratch_.Write("hoisted.mlir", R"(
+    func.func @main(%arg0: tensor<f32> {jax.const = true}, %arg1: tensor<f32>) -> tensor<f32> {
+      return %arg0 : tensor<f32>
+    })");
   Save("seven.npy", {{"", Weights(7)}});
   Save("second.npz", {{"arr_1", Weights(7)}});
   const std::pair<const char*, const char*> refusals[] = {
@@ -179,6 +183,8 @@ TEST_F(Cli, AmbiguousArgumentsAreRefusedWithTheCandidates) {
       {"gap.hlo --inputs=second.npz '--fill=*=1'", "arg0 (xs_1_.1), arg1 (xs_2_.1). JAX drops"},
       {"gap.hlo --fill=arg1=1", "JAX drops"},
       {"hoisted.hlo --fill=a=zeros", "jax_embedded_constants_max_bytes"},
+      {"hoisted.mlir --fill=Arg_1=zeros", "jax_embedded_constants_max_bytes"},
+      {"hoisted.mlir --fill=a=zeros", "debug_info=True"},
   };
   for (const auto& [words, message] : refusals) {
     EXPECT_THAT(Meshloom(absl::StrCat("run ", words), 2), HasSubstr(message));

@@ -58,7 +58,10 @@ def assert_orthonormal(columns):
     )
 
 
-UNARY = "sqrt log log1p exp expm1 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh abs sign".split()
+TRIGONOMETRIC = [
+    a + name + h for name in ("sin", "cos", "tan") for a in ("", "a") for h in ("", "h")
+]
+UNARY = ["sqrt", "log", "log1p", "exp", "expm1", "abs", "sign", *TRIGONOMETRIC]
 
 
 def unary_op(name, dtype, size):
@@ -275,6 +278,16 @@ def test_cholesky(dtype, batch, n):
     assert np.isnan(program(a)[0][..., 0, 0]).all()
 
 
+def test_the_updates_that_only_cuda_has_calls_for():
+    r, w = np.linalg.cholesky(positive(F32, (), 6)).T, draw(F32, 6)
+    both = lambda r, w: (
+        lax.linalg.cholesky_update(r, w),
+        lax.linalg.symmetric_product(r, r, alpha=2.0, beta=3.0, symmetrize_output=True),
+    )
+    for actual, expected in zip(run(both, r, w, platform="cuda"), both(r, w), strict=True):
+        assert_near(actual, expected)
+
+
 def test_cholesky_of_a_nearly_singular_kernel():
     points = np.linspace(0, 1, 200)
     kernel = (np.exp(-((points[:, None] - points) ** 2)) + 1e-4 * np.eye(200)).astype(F32)
@@ -314,6 +327,15 @@ def test_triangular_solve(dtype, batch, n, platform):
         matrix = np.where(np.eye(n) * unit, 1, matrix)
         matrix = {"N": matrix, "T": matrix.mT, "C": adjoint(matrix)}[t]
         assert_near(x, np.linalg.solve(matrix, b) if left else np.linalg.solve(matrix.mT, b).mT)
+
+
+def test_substitution_is_stable_where_an_inverse_is_not():
+    solve = lambda a, b: jax.scipy.linalg.solve_triangular(a, b, lower=True)
+    for a in (np.eye(40) - 2 * np.tri(40, k=-1), np.eye(40) - 30 * np.eye(40, k=-1)):
+        a = a.astype(F32)
+        np.testing.assert_array_equal(run(solve, a, a.sum(1))[0], 1)
+    b = np.where(np.arange(40) < 21, a.sum(1), np.nan)
+    np.testing.assert_array_equal(np.isnan(run(solve, a, b)[0]), np.isnan(b))
 
 
 RECTANGLES = [

@@ -188,3 +188,35 @@ def test_errors_in_bytecode_name_the_op_and_the_line():
         ValueError, match=rf"(?s)op rng\.\d+: error: rng is not supported.*test_stablehlo.py:{line}"
     ):
         meshloom.compile(forms.as_bytecode(jax.jit(function).lower(X)))
+
+
+def test_a_refused_call_inside_jax_names_the_users_line():
+    function = lambda x: jnp.linalg.eigvals(x)
+    line = function.__code__.co_firstlineno
+    with pytest.raises(ValueError, match=rf"(?s)geev_ffi is not supp.*test_stablehlo.py:{line}"):
+        meshloom.compile(forms.as_bytecode(jax.jit(function).lower(X)))
+
+
+def test_each_nested_export_keeps_its_own_platform():
+    def inner(x):
+        largest = lax.reduce(x, 0.0, lambda a, b: jnp.where(a > b, a, b), (0,))
+        return lax.platform_dependent(cpu=lambda: largest, default=lambda: -largest)
+
+    def export(function, *platforms):
+        return jax.export.export(jax.jit(function), platforms=platforms)(X)
+
+    plain = export(
+        lambda x: lax.platform_dependent(cpu=lambda: x, default=lambda: -x), "tpu", "cuda", "cpu"
+    )
+    outer = export(lambda x: inner(plain.call(x)), "cuda", "cpu")
+    np.testing.assert_array_equal(
+        meshloom.compile(outer.serialize(), backend="cpu")(X)[0], X.max(0, initial=0)
+    )
+
+
+def test_arguments_that_are_spelled_alike_get_different_names():
+    lowered = jax.jit(lambda d: d["a/b"] - d["a_b"]).lower({"a/b": X, "a_b": X})
+    program = meshloom.compile(lowered.as_text(debug_info=True))
+    assert [a.name for a in program.arguments] == ["d__a_b__.1", "d__a_b__.2"]
+    with pytest.raises(TypeError, match="as_text"):
+        meshloom.compile(lowered)

@@ -62,12 +62,12 @@ Pivoted FactorLu(Expr a, int64_t block) {
   const Expr corner = Rows(left.lu, 0, half), under = Rows(left.lu, half, m);
   const Expr beside =
       SolveTriangle(corner, Rows(right, 0, half), /*lower=*/true, /*unit_diagonal=*/true);
-  const Expr top = Join({corner, beside}, -1);
+  const Expr top = WithBlock(WithBlock(a, corner, 0, 0), beside, 0, half);
   if (half == m) return {top, left.swaps, left.order};
 
   const Pivoted rest = FactorLu(Rows(right, half, m) - MatMul(under, beside), block);
   const Expr order = AsList(rest.order);
-  return {Join({top, Join({PickRows(under, order), rest.lu}, -1)}, -2),
+  return {WithBlock(WithBlock(top, PickRows(under, order), half, 0), rest.lu, half, half),
           Join({left.swaps, rest.swaps + half}, -2),
           Join({Rows(left.order, 0, half), PickRows(Rows(left.order, half, m), order)}, -2)};
 }

@@ -1,4 +1,5 @@
-// Substitution a block at a time. The diagonal blocks are inverted together, so there is no loop.
+// A band of rows at a time: a matmul takes off what the known rows contribute, and a loop
+// substitutes within the band. Inverting its triangle would be quicker, but is not stable.
 
 #include <algorithm>
 
@@ -10,32 +11,17 @@ namespace meshloom {
 namespace math {
 namespace {
 
-// Each step doubles the size of the diagonal blocks that are inverted.
-Expr InvertTriangle(Expr triangle) {
-  const Expr apart = RowNumbers(triangle) ^ ColumnNumbers(triangle);
-  Expr inverse = Where(apart == 0, 1 / triangle, 0);
-  for (int64_t size = 1; size < triangle.dim(-1); size *= 2) {
-    const Expr corners = Where((apart >= size) & (apart < 2 * size), triangle, 0);
-    inverse = inverse - MatMul(inverse, MatMul(corners, inverse));
-  }
-  return inverse;
-}
-
-// The triangles of the diagonal blocks, as a batch. The last is filled up with the identity.
-Expr DiagonalBlocks(Expr a, int64_t block, bool lower, bool unit_diagonal) {
-  const int64_t n = a.dim(-1);
-  Exprs blocks;
-  for (int64_t start = 0; start < n; start += block) {
-    const int64_t limit = std::min(start + block, n);
-    Expr x = PadTo(PadTo(Columns(Rows(a, start, limit), start, limit), -1, block), -2, block);
-    if (limit - start < block)
-      x = Where(RowNumbers(x) < limit - start, x, Identity(x, block, block));
-    blocks.push_back(ReshapeLast(x, 2, {1, block, block}));
-  }
-  const Expr all = Join(blocks, -3);
-  const Expr rows = RowNumbers(all), columns = ColumnNumbers(all);
-  const Expr inside = Where(lower ? rows >= columns : rows <= columns, all, 0);
-  return unit_diagonal ? Where(rows == columns, 1, inside) : inside;
+Expr Substitute(Expr triangle, Expr band, bool lower, bool unit_diagonal) {
+  const int64_t last = band.dim(-2) - 1;
+  const auto eliminate = [&](Expr trip, const Exprs& carried, const Exprs& fixed) -> Exprs {
+    const Expr j = lower ? trip : last - trip;
+    const Expr rows = carried[0], column = At(fixed[0], -1, j);
+    const Expr known = unit_diagonal ? At(rows, -2, j) : At(rows, -2, j) / At(column, -2, j);
+    return {
+        Where(lower ? RowNumbers(rows) > j : RowNumbers(rows) < j, rows - column * known, rows)};
+  };
+  band = Loop("substitute", last, {band}, {triangle}, eliminate)[0];
+  return unit_diagonal ? band : band / Diagonal(triangle);
 }
 
 absl::StatusOr<Shape> SolveShape(const ShapeQuery& query) {
@@ -70,26 +56,18 @@ Exprs SolveFormula(const Instruction& op, const Exprs& operands) {
 
 Expr SolveTriangle(Expr a, Expr b, bool lower, bool unit_diagonal) {
   if (b.shape().element_count() == 0) return b;
-  const int64_t n = a.dim(-1), block = std::min(n, BlockSize(n, 32)), blocks = CeilDiv(n, block);
-  const Expr triangles = DiagonalBlocks(a, block, lower, unit_diagonal);
-  const Expr inverses = InvertTriangle(triangles);
+  const int64_t n = a.dim(-1), block = BlockSize(n, 16), blocks = CeilDiv(n, block);
   Expr x = b;
   for (int64_t step = 0; step < blocks; ++step) {
     const int64_t i = lower ? step : blocks - 1 - step;
     const int64_t start = i * block, limit = std::min(start + block, n);
-    const auto own = [&](Expr all) {
-      const Expr one = ReshapeLast(Slice(all, -3, i, i + 1), 3, {block, block});
-      return Columns(Rows(one, 0, limit - start), 0, limit - start);
-    };
+    const Expr own = Rows(a, start, limit);
     const int64_t first_known = lower ? 0 : limit, last_known = lower ? start : n;
     Expr rest = Rows(x, start, limit);
     if (step > 0) {
-      rest = rest - MatMul(Columns(Rows(a, start, limit), first_known, last_known),
-                           Rows(x, first_known, last_known));
+      rest = rest - MatMul(Columns(own, first_known, last_known), Rows(x, first_known, last_known));
     }
-    // One correction by the residual makes an inverse about as stable as substitution.
-    const Expr guess = MatMul(own(inverses), rest);
-    x = WithBlock(x, guess + MatMul(own(inverses), rest - MatMul(own(triangles), guess)), start, 0);
+    x = WithBlock(x, Substitute(Columns(own, start, limit), rest, lower, unit_diagonal), start, 0);
   }
   return x;
 }
