@@ -20,12 +20,14 @@ const Fields& FieldsOf(const Attribute* attribute) {
   return attribute != nullptr ? attribute->fields : *none;
 }
 
-// Bytecode has no CHLO, so JAX wraps those ops. We have better ways than their decompositions.
+// Bytecode has no CHLO, so JAX wraps those ops. We have better ways than their decompositions,
+// whose names tell them from a user's composite of the same name.
 Instruction* Composite(OpImport& op) {
   const absl::string_view name = op.Text("name"), decomposition = op.Text("decomposition");
   const Fields& attributes = FieldsOf(op.Optional("composite_attributes"));
   op.Optional("version");
-  if (absl::StartsWith(name, "chlo.")) {
+  if (absl::StartsWith(name, "chlo.") &&
+      absl::StartsWith(decomposition, absl::StrCat(name, ".impl"))) {
     if (const std::optional<Instruction*> value = op.RunAs(name, attributes)) return *value;
   }
   return op.Emit(Opcode::kCall, {}, {op.Function(decomposition)});

@@ -42,9 +42,15 @@ Expr NextAfter(Expr x, Expr toward) {
   Builder& b = x.builder();
   const auto as_float = [&](Expr bits) { return x.With(b.BitcastConvert(bits.get(), x.type())); };
   const Expr bits = x.Bits();
-  const Expr stepped = as_float(Where((toward > x) == (x > 0), bits + 1, bits - 1));
-  const Expr smallest = as_float(bits.Filled(1));
-  const Expr next = Where(x == 0, Where(toward > 0, smallest, -smallest), stepped);
+  const FloatFormat format = FormatOf(x.type());
+  const Expr grows = format.has_zero() ? (toward > x) == (x > 0) : toward > x;
+  Expr next = as_float(Where(grows, bits + 1, bits - 1));
+  if (format.has_zero()) {
+    const Expr smallest = as_float(bits.Filled(1));
+    next = Where(x == 0, Where(toward > 0, smallest, -smallest), next);
+    // Where there is no -0, its bits are a NaN.
+    if (!format.has_minus_zero()) next = Where(IsNan(next), 0, next);
+  }
   return Where(IsNan(x) | IsNan(toward), NAN, Where(x == toward, toward, next));
 }
 

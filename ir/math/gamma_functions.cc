@@ -50,6 +50,23 @@ struct GammaTerms {
   }
 };
 
+// For a positive q: the first terms, and Euler and Maclaurin's formula for the rest.
+Expr ZetaSeries(Expr s, Expr q) {
+  const Expr exponent = -s;
+  const Expr start = q + 2 * kSeriesStart;
+  const Expr power = Apply(Opcode::kPower, {start, exponent});
+  Expr sum = power * (start / (s - 1) + 0.5);
+  Expr term = power * s / (2 * start);
+  for (int i = 0; i < std::size(kBernoulli); ++i) {
+    sum = sum + kBernoulli[i] * term;
+    term = term * (s + (2 * i + 1)) * (s + (2 * i + 2)) /
+           (start * start * ((2 * i + 3) * (2 * i + 4)));
+  }
+  sum = Where(power == 0, 0, sum);
+  for (int i = 2 * kSeriesStart; i-- > 0;) sum = sum + Apply(Opcode::kPower, {q + i, exponent});
+  return sum;
+}
+
 }  // namespace
 
 Expr LogGamma(Expr x) {
@@ -72,26 +89,19 @@ Expr Digamma(Expr x) {
   return Where(t.negative & (t.fraction == 0), NAN, y).As(x.type());
 }
 
-// The first terms, and Euler and Maclaurin's formula for the rest.
+// The terms below zero are the difference of two series. They are real only if s is whole.
 Expr Zeta(Expr s, Expr q) {
   const ElementType type = q.type();
   s = s.As(ElementType::kF64);
   q = q.As(ElementType::kF64);
-  const Expr exponent = -s;
-  const Expr start = q + 2 * kSeriesStart;
-  const Expr power = Apply(Opcode::kPower, {start, exponent});
-  Expr sum = power * (start / (s - 1) + 0.5);
-  Expr term = power * s / (2 * start);
-  for (int i = 0; i < std::size(kBernoulli); ++i) {
-    sum = sum + kBernoulli[i] * term;
-    term = term * (s + (2 * i + 1)) * (s + (2 * i + 2)) /
-           (start * start * ((2 * i + 3) * (2 * i + 4)));
-  }
-  sum = Where(power == 0, 0, sum);
-  for (int i = 2 * kSeriesStart; i-- > 0;) sum = sum + Apply(Opcode::kPower, {q + i, exponent});
+  const Expr first_positive = Where(q < 0, q - Apply(Opcode::kFloor, {q}), q);
+  const Expr below = ZetaSeries(s, Apply(Opcode::kCeil, {q}) - q) - ZetaSeries(s, 1 - q);
+  const Expr is_even = Fraction(s / 2) == 0;
+  const Expr signed_below = Where(is_even, below, Where(Fraction(s) == 0, -below, NAN));
+  Expr sum = ZetaSeries(s, first_positive) + Where(q < 0, signed_below, 0);
   const Expr at_pole = (q <= 0) & (Fraction(q) == 0);
-  sum = Where(at_pole, Where(Fraction(s / 2) == 0, s.Scalar(HUGE_VAL), NAN), sum);
-  return Where(s == 1, HUGE_VAL, Where((s < 1) | (q < -kSeriesStart), NAN, sum)).As(type);
+  sum = Where(at_pole, Where(is_even, s.Scalar(HUGE_VAL), NAN), sum);
+  return Where(s == 1, HUGE_VAL, Where(s < 1, NAN, sum)).As(type);
 }
 
 Expr Polygamma(Expr n, Expr x) {

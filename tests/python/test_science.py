@@ -546,6 +546,11 @@ def test_functions_that_only_chlo_has(name, dtype):
         )
 
 
+def test_zeta_of_any_negative_q():
+    s, q = np.meshgrid([2, 3, 8, 2.5], [-1e-3, -0.3, -3.3, -9.7, -20.25, -100.3, -12345.6])
+    np.testing.assert_allclose(run(lax.zeta, s, q)[0], special.zeta(s, q), rtol=1e-13)
+
+
 RARE_FLOATS = ["e3m4", "e4m3", "e4m3b11fnuz", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"]
 
 
@@ -582,3 +587,13 @@ def test_8_bit_floats_convert_and_compute_as_ml_dtypes_does(name):
             assert actual.dtype == wanted.dtype
             np.testing.assert_allclose(actual.astype(F32), wanted.astype(F32), rtol=1e-6)
             assert (np.signbit(actual) == np.signbit(wanted))[~np.isnan(wanted)].all()
+
+
+@pytest.mark.parametrize("name", [*RARE_FLOATS, "e4m3fn", "e5m2"])
+def test_the_neighbours_of_every_8_bit_float(name):
+    every = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, f"float8_{name}"))
+    values = np.unique(every.astype(F64)[~np.isnan(every.astype(F64))])
+    here, there = np.indices((values.size, values.size))
+    x, toward = (values[i].astype(every.dtype) for i in (here, there))
+    (actual,) = run(lax.nextafter, x, toward)
+    np.testing.assert_array_equal(actual.astype(F64), values[here + np.sign(there - here)])

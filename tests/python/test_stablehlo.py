@@ -220,3 +220,24 @@ def test_arguments_that_are_spelled_alike_get_different_names():
     assert [a.name for a in program.arguments] == ["d__a_b__.1", "d__a_b__.2"]
     with pytest.raises(TypeError, match="as_text"):
         meshloom.compile(lowered)
+
+
+@pytest.mark.parametrize("form", ["text", "bytecode"])
+def test_a_users_composite_means_its_decomposition_whatever_its_name(form):
+    lowered = jax.jit(lax.composite(lambda x: x * 2, "chlo.erf")).lower(X)
+    (actual,) = meshloom.compile(forms.FORMS[form](lowered), backend="cpu")(X)
+    np.testing.assert_array_equal(actual, X * 2)
+
+
+@pytest.mark.parametrize("products", [3, 4])
+def test_a_dot_made_of_several_8_bit_products(products):
+    preset = getattr(lax.DotAlgorithmPreset, f"F8E4M3FN_F8E4M3FN_F32_X{products}", None)
+    if preset is None:
+        pytest.skip("this JAX has no such algorithm")
+    traced = jax.jit(lambda x: jnp.dot(x, x, precision=preset)).trace(X)
+    lowered = traced.lower(lowering_platforms=("cuda",))
+    results = [
+        meshloom.compile(write(lowered), backend="cpu")(X)[0] for write in forms.FORMS.values()
+    ]
+    for actual in results[1:]:
+        np.testing.assert_array_equal(actual, results[0])
